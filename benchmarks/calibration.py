@@ -19,6 +19,7 @@ from spikefactor import studies
 from spikefactor.datasets import simple_structure, simulate_factor
 from spikefactor.models import priors
 from spikefactor.posterior.draws import Draws
+from spikefactor.sample import matrix_of
 
 SHORT = {"chains": 1, "draws": 500, "tune": 150}
 RANK_BINS = 10
@@ -63,7 +64,7 @@ def quantities(common, unique, covariance):
 def ranks_of_truth(build, sample, truth, rng):
     model = build(sample, truth.k, standardize=False, priors=sf.models.Priors(variances=1.0))
     common, unique = (each[::THINNING][:KEPT] for each in common_and_unique(model, rng))
-    covariance = sample.matrix(standardize=False)
+    covariance = matrix_of(sample, standardize=False)
     true = quantities(truth.loadings @ truth.loadings.T, truth.uniquenesses, covariance)
     drawn = quantities(common, unique, covariance)
     return {name: float((drawn[name] < true[name]).sum()) for name in true}

@@ -8,6 +8,7 @@ import pandas as pd
 from timing import print_table, run_r
 
 import spikefactor as sf
+from spikefactor.sample import matrix_of
 
 # EGAnet takes polychoric correlations of items with at most this many categories.
 MOST_CATEGORIES = 7
@@ -25,7 +26,7 @@ def compare(rows, stored, draws):
     """Return each rule's count beside its peer's. Both parallel analyses read one matrix."""
     is_ordinal = rows.nunique().max() <= MOST_CATEGORIES
     latent = sf.Sample.from_rows(rows, estimator="polychoric" if is_ordinal else "pearson")
-    correlation = sf.Sample.from_rows(rows, estimator="pearson").matrix(standardize=True)
+    correlation = matrix_of(sf.Sample.from_rows(rows, estimator="pearson"), standardize=True)
     matrix = sf.Sample.from_covariance(correlation, n_obs=len(rows))
     psych = run_r(PSYCH.format(n_obs=len(rows), draws=draws), x=correlation)
     counts = {}

@@ -26,6 +26,7 @@ from timing import print_table
 import spikefactor as sf
 from spikefactor import factor, plots, posterior, report
 from spikefactor.cli import main as command
+from spikefactor.sample import matrix_of
 from spikefactor.sklearn import FactorAnalysis
 
 TIMES = 10
@@ -85,7 +86,7 @@ class Case:
     comparison = cached_property(lambda c: sf.compare_estimates(c.draws, c.fit))
     check = cached_property(lambda c: sf.check_model(c.draws, c.sample))
     matrices = cached_property(
-        lambda c: (c.fit.implied_covariance, c.sample.matrix(standardize=True))
+        lambda c: (c.fit.implied_covariance, matrix_of(c.sample, standardize=True))
     )
 
 

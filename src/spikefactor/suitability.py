@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from spikefactor.errors import DataError
-from spikefactor.sample import Sample
+from spikefactor.sample import Sample, has_missing_values
 
 
 class Need(NamedTuple):
@@ -25,7 +25,9 @@ CONTINUOUS = Need(
 )
 PLAIN = Need(
     "complete, unweighted rows with Pearson's covariance",
-    lambda sample: sample.estimator == "pearson" and not sample.has_gaps and sample.weights is None,
+    lambda sample: (
+        sample.estimator == "pearson" and not has_missing_values(sample) and sample.weights is None
+    ),
 )
 
 # A factor estimator's record has its own needs. Any other method not listed suits every sample.

@@ -16,6 +16,7 @@ from spikefactor.factor.estimators.ml import solve_ml
 from spikefactor.numerics.bures import transport
 from spikefactor.numerics.linalg.eigenpairs import LeadingEigenpairs
 from spikefactor.numerics.optimize import lbfgs
+from spikefactor.sample import root_of
 
 FACTOR_MODELS = [name for name in ESTIMATORS if name != "ppca"]
 WIDE_METHODS = ["mdfa", "ml", "ppca"]
@@ -148,7 +149,7 @@ def test_a_heywood_case_is_bounded_and_named(method):
 
 
 def test_restarts_escape_a_local_optimum():
-    root = harman().root(standardize=True)
+    root = root_of(harman(), standardize=True)
     rng = np.random.default_rng(1)
     losses = [solve_ml(root, 6, rng.uniform(0.02, 1, 24)).loss for _ in range(25)]
     assert max(losses) > min(losses) + 0.01

@@ -8,7 +8,14 @@ from numpy.testing import assert_allclose
 import spikefactor as sf
 from spikefactor import DataError, Sample
 from spikefactor.datasets import simple_structure, simulate_factor
-from spikefactor.sample import with_estimator
+from spikefactor.sample import (
+    influence_of,
+    matrix_of,
+    random_halves,
+    resample,
+    reweighted,
+    with_estimator,
+)
 
 PATTERN = simple_structure(9, 3, 0.7)
 
@@ -24,7 +31,7 @@ def classes(seed, count=40, size=15, share=0.5):
 
 
 def variances(sample):
-    influence = sample.influence(standardize=True)
+    influence = influence_of(sample, standardize=True)
     return (influence**2).sum(axis=0) / len(influence) ** 2
 
 
@@ -43,7 +50,7 @@ def test_clusters_that_mean_nothing_cost_nothing():
 
 def test_errors_and_sizes_match_the_spread_between_samples():
     samples, pairs = [classes(seed) for seed in range(150)], np.tril_indices(9)
-    spread = np.var([each.matrix(standardize=True)[pairs] for each in samples], axis=0)
+    spread = np.var([matrix_of(each, standardize=True)[pairs] for each in samples], axis=0)
     is_zero = (PATTERN @ PATTERN.T)[pairs] == 0
     assert np.mean([variances(each).sum() for each in samples]) == pytest.approx(
         spread.sum(), rel=0.12
@@ -51,7 +58,7 @@ def test_errors_and_sizes_match_the_spread_between_samples():
     sizes = [each.n_effective for each in samples]
     assert np.mean(sizes) == pytest.approx(1 / spread[is_zero].mean(), rel=0.15)
     rng = np.random.default_rng(0)
-    draws = [samples[0].resample(rng).matrix(standardize=True)[pairs] for _ in range(300)]
+    draws = [matrix_of(resample(samples[0], rng), standardize=True)[pairs] for _ in range(300)]
     assert np.var(draws, axis=0).sum() == pytest.approx(variances(samples[0]).sum(), rel=0.2)
 
 
@@ -63,7 +70,7 @@ def test_the_test_of_fit_holds():
 
 def test_halves_share_no_cluster():
     sample = classes(0)
-    first, second = sample.split(np.random.default_rng(0))
+    first, second = random_halves(sample, np.random.default_rng(0))
     assert sorted([*first.index, *second.index]) == list(sample.index)
     assert not set(sample.clusters[first.index]) & set(sample.clusters[second.index])
     assert_allclose(first.covariance, np.cov(sample.rows[first.index].T))
@@ -73,7 +80,7 @@ def test_reweighting_is_the_weighted_covariance():
     sample = Sample.from_rows(rows_of(50, 0))
     weights = np.random.default_rng(0).exponential(size=(2, 50))
     expected = [np.cov(sample.rows.T, aweights=each, ddof=0) * 50 / 49 for each in weights]
-    assert_allclose(sample.reweighted(weights), expected, atol=1e-12)
+    assert_allclose(reweighted(sample, weights), expected, atol=1e-12)
 
 
 def test_a_column_of_labels_follows_its_rows(tmp_path):

@@ -11,7 +11,14 @@ from numpy.testing import assert_allclose
 
 from spikefactor import DataError, Sample
 from spikefactor.datasets.embedded import harman, holzinger_swineford
-from spikefactor.sample import as_sample, dependent_features
+from spikefactor.sample import (
+    as_sample,
+    centred_rows,
+    dependent_features,
+    matrix_of,
+    resample,
+    root_of,
+)
 
 TESTS = holzinger_swineford().iloc[:, :6].set_axis(list("abcdef"), axis=1)
 
@@ -51,8 +58,8 @@ def test_root_and_spectrum_at_any_shape_scale_and_offset(n_obs, p, power, offset
     rows = noise(n_obs, p)
     sample = Sample.from_rows((rows + offset) * 10**power)
     expected = np.atleast_2d(np.corrcoef(rows.T))
-    assert len(sample.root(standardize=False)) <= min(n_obs, p)
-    assert_allclose(sample.matrix(standardize=True), expected, atol=1e-7)
+    assert len(root_of(sample, standardize=False)) <= min(n_obs, p)
+    assert_allclose(matrix_of(sample, standardize=True), expected, atol=1e-7)
     values = np.linalg.eigvalsh(expected)[::-1][: n_obs - 1]
     assert_allclose(sample.eigenvalues(standardize=True), values, atol=1e-6)
 
@@ -168,7 +175,7 @@ def test_a_covariance_of_wide_rows_has_their_spectrum():
     sample = Sample.from_covariance(np.cov(rows.T), n_obs=8)
     expected = Sample.from_rows(rows).eigenvalues(standardize=True)
     assert_allclose(sample.eigenvalues(standardize=True), expected)
-    assert len(sample.root(standardize=True)) <= 8
+    assert len(root_of(sample, standardize=True)) <= 8
 
 
 def test_constant_columns_and_empty_rows_are_dropped_by_name():
@@ -226,7 +233,9 @@ def test_whole_weights_act_as_repeated_rows(estimator):
     frame, counts = with_gaps(TESTS.round()).to_numpy(), np.arange(301) % 3
     weighted = Sample.from_rows(frame, estimator=estimator, weights=counts)
     repeated = Sample.from_rows(frame.repeat(counts, axis=0), estimator=estimator)
-    assert_allclose(weighted.matrix(standardize=True), repeated.matrix(standardize=True), atol=1e-5)
+    assert_allclose(
+        matrix_of(weighted, standardize=True), matrix_of(repeated, standardize=True), atol=1e-5
+    )
 
 
 def test_covariates_are_regressed_out_with_their_degrees_of_freedom():
@@ -272,7 +281,7 @@ def test_a_gap_is_completed_by_its_regression_on_the_rest():
     frame = TESTS.copy()
     frame.iloc[0, :2] = np.nan
     sample = Sample.from_rows(frame)
-    matrix, centred = sample.covariance.values, sample.centred(standardize=False)
+    matrix, centred = sample.covariance.values, centred_rows(sample, standardize=False)
     expected = matrix[:2, 2:] @ np.linalg.solve(matrix[2:, 2:], centred[0, 2:])
     assert_allclose(sample.completed(standardize=False)[0, :2], expected, rtol=1e-6)
 
@@ -291,20 +300,20 @@ def test_a_replicate_is_the_estimate_of_the_drawn_rows():
     sample = Sample.from_rows(frame, estimator="student", covariates=age)
     drawn = np.random.default_rng(3).integers(301, size=301)
     expected = Sample.from_rows(frame[drawn], estimator="student", covariates=age[drawn])
-    assert_allclose(sample.resample(np.random.default_rng(3)).covariance, expected.covariance)
+    assert_allclose(resample(sample, np.random.default_rng(3)).covariance, expected.covariance)
 
 
 def test_a_replicate_keeps_a_rare_feature_and_is_never_refused_as_collinear():
     sample = Sample.from_rows(np.column_stack([noise(12, 9), np.arange(12) == 0]))
     rng = np.random.default_rng(0)
     assert all(
-        as_sample(sample.resample(rng)).covariance.values.diagonal().all() for _ in range(20)
+        as_sample(resample(sample, rng)).covariance.values.diagonal().all() for _ in range(20)
     )
 
 
 def test_a_square_matrix_that_cannot_fit_is_refused_before_it_is_built():
     with pytest.raises(DataError, match=r"400,000 x 400,000 matrix would need [\d,.]+ GB"):
-        Sample.from_rows(noise(3, 400_000)).matrix(standardize=False)
+        matrix_of(Sample.from_rows(noise(3, 400_000)), standardize=False)
 
 
 def test_a_root_gives_the_sample_of_its_covariance():

@@ -8,6 +8,7 @@ from scipy import optimize, stats
 
 from spikefactor import DataError, Sample
 from spikefactor.datasets.simulate import simple_structure, simulate_factor
+from spikefactor.sample import matrix_of
 
 
 def draw(n_obs, p, k=1, *, missing=0.0, df=None, seed=0):
@@ -62,7 +63,7 @@ def test_days_without_trading_do_not_collapse_the_scatter():
     rows, truth = draw(600, 60, 2, df=5)
     rows[::20] = 0
     sample = Sample.from_rows(rows, estimator="student")
-    assert np.abs(sample.matrix(standardize=True) - truth).mean() < 0.05
+    assert np.abs(matrix_of(sample, standardize=True) - truth).mean() < 0.05
     assert 0.5 < sample.covariance.values.diagonal().mean() < 2
 
 
@@ -105,7 +106,7 @@ def test_stocks_that_never_traded_together_get_their_factors_covariance():
     rows[:800, ::3] = rows[700:, 1::3] = np.nan
     sample = Sample.from_rows(rows, estimator="student")
     assert sample.n_obs == 1500
-    assert np.abs(sample.matrix(standardize=True) - truth)[::3, 1::3].mean() < 0.04
+    assert np.abs(matrix_of(sample, standardize=True) - truth)[::3, 1::3].mean() < 0.04
     with pytest.raises(DataError, match="rows have both 0 and 1"):
         Sample.from_rows(rows, gaps="pairwise")
     with pytest.raises(DataError, match="Only 0 rows are complete"):
@@ -115,7 +116,7 @@ def test_stocks_that_never_traded_together_get_their_factors_covariance():
 def test_indefinite_pairwise_correlations_are_repaired_with_the_size_of_the_repair():
     rows, _ = draw(40, 20, missing=0.3)
     sample = Sample.from_rows(rows, gaps="pairwise")
-    moved = np.abs(sample.matrix(standardize=True) - pd.DataFrame(rows).corr().to_numpy()).max()
+    moved = np.abs(matrix_of(sample, standardize=True) - pd.DataFrame(rows).corr().to_numpy()).max()
     assert sample.eigenvalues(standardize=True)[-1] > 0
     assert sample.notes[-1].endswith(f"more than {moved:.2g}.")
     assert Sample.from_rows(rows).eigenvalues(standardize=True)[-1] > 0

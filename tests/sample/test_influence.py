@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 
 from spikefactor import Sample
 from spikefactor.datasets.simulate import simple_structure, simulate_factor
+from spikefactor.sample import influence_of, matrix_of, resample
 
 N_OBS = 2000
 LOWER = np.tril_indices(4)
@@ -36,28 +37,28 @@ def test_influence_is_the_derivative_in_a_rows_weight(case, standardize):
     def entries(row, factor):
         weights = np.where(np.arange(N_OBS) == row, factor, 1) * WEIGHTS
         sample = Sample.from_rows(rows, weights=weights, **options)
-        return sample.matrix(standardize=standardize)[LOWER]
+        return matrix_of(sample, standardize=standardize)[LOWER]
 
     expected = np.array([(entries(row, 1.5) - entries(row, 0.5)) * N_OBS for row in range(10)])
     sample = Sample.from_rows(rows, weights=WEIGHTS, **options)
-    error = sample.influence(standardize=standardize)[:10] - expected
+    error = influence_of(sample, standardize=standardize)[:10] - expected
     assert np.linalg.norm(error) < tolerance * np.linalg.norm(expected)
 
 
 def test_without_rows_the_theory_is_gaussian():
     matrix = np.cov(HEAVY.T)
     sample = Sample.from_covariance(matrix, n_obs=101)
-    influence, (i, j) = sample.influence(standardize=False), LOWER
+    influence, (i, j) = influence_of(sample, standardize=False), LOWER
     expected = matrix[i][:, i] * matrix[j][:, j] + matrix[i][:, j] * matrix[j][:, i]
     assert_allclose(influence.T @ influence / len(influence) ** 2, expected / 100)
-    variances = np.mean(sample.influence(standardize=True) ** 2, axis=0) / len(influence)
+    variances = np.mean(influence_of(sample, standardize=True) ** 2, axis=0) / len(influence)
     assert_allclose(variances, (1 - np.corrcoef(HEAVY.T)[LOWER] ** 2) ** 2 / 100, atol=1e-12)
     rng = np.random.default_rng(0)
-    draws = [sample.resample(rng).matrix(standardize=False)[LOWER] for _ in range(2000)]
+    draws = [matrix_of(resample(sample, rng), standardize=False)[LOWER] for _ in range(2000)]
     assert_allclose(np.var(draws, axis=0), expected.diagonal() / 100, rtol=0.12)
 
 
 def test_directions_project_the_influence():
     sample, directions = Sample.from_rows(ROWS + GAPS), np.arange(30.0).reshape(10, 3)
-    expected = sample.influence(standardize=True) @ directions
-    assert_allclose(sample.influence(standardize=True, directions=directions), expected)
+    expected = influence_of(sample, standardize=True) @ directions
+    assert_allclose(influence_of(sample, standardize=True, directions=directions), expected)

@@ -12,6 +12,7 @@ import spikefactor as sf
 from spikefactor import Sample
 from spikefactor.datasets import simple_structure, simulate_factor
 from spikefactor.notes import Kind
+from spikefactor.sample import resample
 
 PATTERN = simple_structure(18, 3, 0.7)
 DECISIONS = {Kind.STRAY_ROWS, Kind.PERSISTENCE, Kind.TRANSFORMED, Kind.HEAVY_TAILS, Kind.LATENT}
@@ -80,7 +81,7 @@ def test_the_prepared_sample_gives_the_true_model(kind):
     assert fit.fit_indices(rows).p_value > 0.001
     old, new = sf.factor_scores(fit, rows), sf.factor_scores(fit, rows[-9:], sample=prepared)
     assert_allclose(new[-8:], old[-8:], atol=1e-9)
-    replicate = prepared.resample(np.random.default_rng(0))
+    replicate = resample(prepared, np.random.default_rng(0))
     assert (replicate.estimator, replicate.n_obs) == (prepared.estimator, prepared.n_obs)
 
 

@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 
 from spikefactor import Sample
 from spikefactor.datasets.embedded import holzinger_swineford
+from spikefactor.sample import matrix_of
 
 CUTS = [2.5, 4, 5]
 FULL = holzinger_swineford().to_numpy()[:, [0, 4, 5, 9]]
@@ -23,7 +24,7 @@ def gapped(values):
 
 
 def below(sample):
-    return sample.matrix(standardize=True)[np.tril_indices(4, -1)]
+    return matrix_of(sample, standardize=True)[np.tril_indices(4, -1)]
 
 
 def test_covariance_with_gaps_matches_lavaan():

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 from spikefactor import DataError, Sample
+from spikefactor.sample import has_missing_values
 
 RNG = np.random.default_rng(0)
 ITEMS = pd.DataFrame(RNG.integers(1, 6, (120, 6))).add_prefix("q")
@@ -52,7 +53,7 @@ def test_a_likely_missing_code_is_named(code, cells):
     with pytest.raises(DataError, match=f"{code} is likely a missing code"):
         Sample.from_rows(rows)
     assert np.isnan(Sample.from_rows(rows, missing=code).rows).sum() == cells
-    assert not Sample.from_rows(rows, screen=False).has_gaps
+    assert not has_missing_values(Sample.from_rows(rows, screen=False))
 
 
 def test_codes_apply_per_column_and_an_undeclared_one_is_still_named():

@@ -21,7 +21,16 @@ from spikefactor.numerics.arrays import DEFAULT_SEED, Array, Seed
 from spikefactor.numerics.linalg.gram import column_squares
 from spikefactor.numerics.linalg.spectra import largest_identified_k
 from spikefactor.numerics.threads import blas_threads_for
-from spikefactor.sample import Data, Sample, as_sample, table_of
+from spikefactor.sample import (
+    Data,
+    Sample,
+    as_sample,
+    is_recoded,
+    is_wide,
+    root_of,
+    scale_of,
+    table_of,
+)
 from spikefactor.suitability import require
 
 # A factor with less than this share of the strongest one's variance has no loadings.
@@ -69,18 +78,18 @@ def fit_factors(
     require(method, sample, estimator.needs)
     require_identified(sample, k, method)
     settings = rotation_settings(rotation, options, sample.features, k)
-    root, factors = sample.root(standardize=standardize), _names(settings, k)
+    root, factors = root_of(sample, standardize=standardize), _names(settings, k)
     with blas_threads_for(root.size):
         solution = estimator(root, k)
         rotated = _rotated(solution, method, rotation, settings, random_seed)
-        is_discrepancy = estimator.is_likelihood and not sample.is_wide
+        is_discrepancy = estimator.is_likelihood and not is_wide(sample)
         loss = solution.loss - (_saturated_loss(root) if is_discrepancy else 0)
     arrays = {
         **factor_arrays(rotated),
         "uniquenesses": (("feature",), solution.uniquenesses),
         "psi2": (("feature",), solution.psi2),
         "mean": (("feature",), sample.mean),
-        "scale": (("feature",), sample.scale(standardize=standardize)),
+        "scale": (("feature",), scale_of(sample, standardize=standardize)),
         "root": (("component", "feature"), root),
     }
     notes = [*sample.notes, *estimation_notes(root, solution, sample.features)]
@@ -95,7 +104,7 @@ def fit_factors(
         answers=answers_of(sample),
         n_obs=sample.n_obs,
         dof=float(sample.dof),
-        takes_raw_rows=not sample.is_recoded,
+        takes_raw_rows=not is_recoded(sample),
         codebook=() if sample.rows is None else table_of(sample).codebook,
         loss=float(loss),
         converged=bool(solution.converged),

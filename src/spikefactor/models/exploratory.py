@@ -30,7 +30,7 @@ from spikefactor.models.starts import Start, rival_starts
 from spikefactor.notes import Kind, Note
 from spikefactor.numerics.arrays import Array
 from spikefactor.rank.posterior.probability import rank_posterior
-from spikefactor.sample import Data, Sample, with_estimator
+from spikefactor.sample import Data, Sample, scale_of, with_estimator
 from spikefactor.sample.preprocessing import preprocessing_of
 from spikefactor.suitability import require
 
@@ -140,7 +140,7 @@ def _elliptical(
     """Build a Gaussian or a Student-t model, which is sampled from the maximum-likelihood fit."""
     if likelihood not in ("gaussian", "student"):
         raise DataError(f"Unknown likelihood {likelihood!r}. Choose one of: gaussian, student.")
-    guide, scale = sample, sample.scale(standardize=standardize)
+    guide, scale = sample, scale_of(sample, standardize=standardize)
     if has_tails := likelihood == "student":
         require("student_t", sample)
         guide = with_estimator(sample, "student")

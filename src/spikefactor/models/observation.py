@@ -11,7 +11,15 @@ from spikefactor.models.distributions import CovarianceRoot, FactorNormal, Facto
 from spikefactor.models.kernels.statistics import Statistics, root_statistics, row_statistics
 from spikefactor.models.settings import datum, dimension
 from spikefactor.numerics.arrays import Array
-from spikefactor.sample import Data, Sample, as_sample, dependent_features
+from spikefactor.sample import (
+    Data,
+    Sample,
+    as_sample,
+    dependent_features,
+    has_missing_values,
+    root_of,
+    scale_of,
+)
 
 # With complete rows the mean tells nothing of the covariance, and is held at its estimate. Once a
 # feature lacks this share of its values the two are entangled, and the mean is a parameter.
@@ -50,7 +58,7 @@ def reads_rows(sample: Sample, likelihood: str) -> bool:
     if sample.rows is None or likelihood == "student":
         return sample.rows is not None
     is_plain = sample.weights is None and sample.dof == sample.n_obs - 1
-    return sample.estimator == "pearson" and (is_plain or sample.has_gaps)
+    return sample.estimator == "pearson" and (is_plain or has_missing_values(sample))
 
 
 def observe(
@@ -69,9 +77,9 @@ def observe(
     """
     model, feature = pm.modelcontext(None), dimension("feature")
     mean, units = pm.Data("location", location, dims=feature), pm.Data("scale", scale, dims=feature)
-    deviations = sample.scale(standardize=True)
+    deviations = scale_of(sample, standardize=True)
     if not reads_rows(sample, "gaussian" if df is None else "student"):
-        root, (dof, coverage) = sample.root(standardize=False) / scale, _information(sample)
+        root, (dof, coverage) = root_of(sample, standardize=False) / scale, _information(sample)
         CovarianceRoot(
             "covariance_root",
             loadings,
@@ -116,7 +124,7 @@ def residual_shrinkage(sample: Sample, likelihood: str) -> float:
 
 def _coverage(sample: Sample) -> Array:
     """Return each feature's share of observed values."""
-    if sample.rows is None or not sample.has_gaps:
+    if sample.rows is None or not has_missing_values(sample):
         return np.ones(sample.n_features)
     return np.average(~np.isnan(sample.rows), axis=0, weights=sample.weights)
 

@@ -31,7 +31,7 @@ from spikefactor.models.starts import Start
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.bures import transport
 from spikefactor.numerics.threads import blas_threads_for
-from spikefactor.sample import Data, Sample
+from spikefactor.sample import Data, Sample, scale_of
 from spikefactor.sample.preprocessing import preprocessing_of
 
 
@@ -72,7 +72,7 @@ def semiparametric(
     fit = fit_factors(sample, k, rotation=None, standardize=standardize)
     with open_model(sample, k) as model:
         pm.Data("location", sample.mean, dims=dimension("feature"))
-        pm.Data("scale", sample.scale(standardize=standardize), dims=dimension("feature"))
+        pm.Data("scale", scale_of(sample, standardize=standardize), dims=dimension("feature"))
         if tau is None:
             settings = _add_bootstrap(sample, fit, priors)
         else:

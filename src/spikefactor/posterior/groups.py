@@ -25,7 +25,7 @@ from spikefactor.posterior.chains.convergence import Run
 from spikefactor.posterior.chains.sampler import Sampler, flat_variables
 from spikefactor.posterior.draws import Draws
 from spikefactor.posterior.orientation import Oriented
-from spikefactor.sample import Sample
+from spikefactor.sample import Sample, centred_rows
 from spikefactor.suitability import unmet_need
 
 type Groups = dict[str, xr.Dataset]
@@ -83,7 +83,7 @@ def _model_rows(model: pm.Model, sample: Sample) -> ObservedRows:
     """Return a sample's rows in the model's units."""
     if "cutpoints" in model.named_vars and sample.rows is not None:
         return ObservedRows(normal_scores(sample.rows, sample.weights))
-    centred = sample.centred(standardize=False) + sample.mean - datum(model, "location")
+    centred = centred_rows(sample, standardize=False) + sample.mean - datum(model, "location")
     return ObservedRows(centred / datum(model, "scale"))
 
 

@@ -19,7 +19,7 @@ from spikefactor.rank.hierarchy import Descent, Level
 from spikefactor.rank.posterior.carry_over import carry_over
 from spikefactor.rank.posterior.probability import RankPosterior, rank_posterior
 from spikefactor.results import Result, Section, chance_text
-from spikefactor.sample import Data, Sample, as_sample, with_estimator, without_rows
+from spikefactor.sample import Data, Sample, as_sample, is_wide, with_estimator, without_rows
 from spikefactor.suitability import obstacle
 
 # By default the levels go this far past the largest plausible k, to show where the gain ends.
@@ -163,7 +163,7 @@ def _is_tested_plain(sample: Sample) -> bool:
     A repaired matrix is nearly singular, which would swamp the discrepancy of every fit.
     """
     is_repaired = any(note.kind is Kind.REPAIRED for note in sample.notes)
-    is_latent = sample.estimator == "polychoric" and not sample.is_wide
+    is_latent = sample.estimator == "polychoric" and not is_wide(sample)
     return is_latent and (is_repaired or sample.n_features > MOST_FEATURES_SCALED)
 
 

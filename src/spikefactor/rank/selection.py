@@ -18,7 +18,7 @@ from spikefactor.rank.rules.catalogue import RULES
 from spikefactor.rank.rules.choice import Choice, Options
 from spikefactor.rank.rules.factor_fits import MANY_FEATURES
 from spikefactor.results import Result, Section
-from spikefactor.sample import Data, Sample, as_sample
+from spikefactor.sample import Data, Sample, as_sample, root_of
 from spikefactor.suitability import require
 
 # A printout shows the criterion this far to each side of the choice.
@@ -176,7 +176,7 @@ def select_rank(
     max_k = None if max_k is None else whole_number("max_k", max_k, 0)
     draws = None if draws is None else whole_number("draws", draws, 1)
     sample = as_sample(data)
-    with blas_threads_for(sample.root(standardize=False).size):
+    with blas_threads_for(root_of(sample, standardize=False).size):
         choice = apply_rule(sample, method, Options(max_k, draws, random_seed))
         return _label(method, choice, sample, _evidence(rule.assumptions, sample, None))
 
@@ -209,7 +209,7 @@ def compare_selectors(
     if sample.n_features > MANY_FEATURES:
         options = replace(options, usual_fits=max(FEWEST_FITS, posterior.k + FITS_BEYOND))
     selections, skipped = {}, {}
-    with blas_threads_for(sample.root(standardize=False).size):
+    with blas_threads_for(root_of(sample, standardize=False).size):
         evidence = _evidence(TOO_MANY + TOO_FEW, sample, reference)
         for method, rule in RULES.items():
             if sample.n_features > rule.most_features:

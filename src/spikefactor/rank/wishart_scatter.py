@@ -13,6 +13,7 @@ from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.covariance.factor_em import fitted, weighted_root
 from spikefactor.numerics.covariance.scatter import MOST_FEATURES
 from spikefactor.numerics.linalg.roots import matrix_root
+from spikefactor.sample import has_missing_values, is_wide, root_of, scale_of
 from spikefactor.sample.core import Sample, has_sparse_levels, table_of
 from spikefactor.sample.decisions.counts import depth_weights
 from spikefactor.sample.table import Table
@@ -50,30 +51,36 @@ def wishart_scatter(
     # Padding and balancing stand in for the features' reliability, so n leaves it out.
     n = sample.dof + sample.n_weighted - sample.n_effective
     if sample.rows is None or sample.estimator == "polychoric":
-        padding = 0.0 if sample.is_wide else 1 / sample.reliability - 1
-        return WishartScatter(sample.root(standardize=standardize), n, padding)
+        padding = 0.0 if is_wide(sample) else 1 / sample.reliability - 1
+        return WishartScatter(root_of(sample, standardize=standardize), n, padding)
     table, drops_weights = table_of(sample), sample.weights is not None and sample.n_features > n
     if drops_weights:
         n += sample.n_obs - sample.n_weighted
-    if sample.is_wide:
+    if is_wide(sample):
         n = min(n, len({hash(row.tobytes()) for row in table.values}) - 1)
     weights = np.ones(sample.n_obs) if drops_weights else table.case_weights.copy()
     weights[list(without)] = 0
     # The weights of a long table with many features are already those of a factor model.
-    is_long = not (sample.is_wide or sample.has_gaps) and sample.n_features > MOST_FEATURES
+    is_long = (
+        not (is_wide(sample) or has_missing_values(sample)) and sample.n_features > MOST_FEATURES
+    )
     if reweighs := sample.estimator == "student" and not is_long:
         weights *= _rough_weights(table)
     elif sample.row_weights is not None:
         weights *= sample.row_weights
-    elif reweighs := not sample.has_gaps and has_sparse_levels(sample):
-        weights *= depth_weights(table.values, sample.mean, sample.scale(standardize=True))
-    if not (drops_weights or without or reweighs or sample.has_gaps):
-        return WishartScatter(sample.root(standardize=standardize), n, row_weights=weights)
-    root = _balanced_root(table, weights) if sample.has_gaps else _complete_root(table, weights)
-    if sample.has_gaps and not standardize:
+    elif reweighs := not has_missing_values(sample) and has_sparse_levels(sample):
+        weights *= depth_weights(table.values, sample.mean, scale_of(sample, standardize=True))
+    if not (drops_weights or without or reweighs or has_missing_values(sample)):
+        return WishartScatter(root_of(sample, standardize=standardize), n, row_weights=weights)
+    root = (
+        _balanced_root(table, weights)
+        if has_missing_values(sample)
+        else _complete_root(table, weights)
+    )
+    if has_missing_values(sample) and not standardize:
         root *= np.nanstd(table.values, axis=0)
-    elif standardize and not sample.has_gaps:
-        root /= sample.scale(standardize=True)
+    elif standardize and not has_missing_values(sample):
+        root /= scale_of(sample, standardize=True)
     if without:
         n *= 1 - len(without) / (sample.n_obs - 1)
         kept = weights[:, None] > 0

@@ -27,7 +27,7 @@ from spikefactor.robustness.checks.limits import (
 from spikefactor.robustness.comparing import readable
 from spikefactor.robustness.findings import FIGURES, MOST_NAMED, Finding, ModelCheck
 from spikefactor.robustness.wording import FINDINGS
-from spikefactor.sample import Data, Sample, as_sample
+from spikefactor.sample import Data, Sample, as_sample, root_of
 from spikefactor.sample.core import table_of
 from spikefactor.sample.keying import reflection
 
@@ -148,7 +148,7 @@ def check_draws(
     )
     with blas_threads_for(len(rows) * len(columns)):
         if sample.rows is None:
-            root = sample.root(standardize=True)[:, columns]
+            root = root_of(sample, standardize=True)[:, columns]
             tables = replicates.of_correlation(root.T @ root, sample.dof, loadings, rng)
             text = "Without the rows only the correlations were checked, not clusters or curves."
             notes.append(Note(Kind.NOT_COMPUTED, text))

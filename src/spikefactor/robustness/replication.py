@@ -7,7 +7,7 @@ from spikefactor.errors import DataError
 from spikefactor.factor import FactorFit, fit_factors
 from spikefactor.factor.rotation.alignment import congruence, procrustes
 from spikefactor.numerics.arrays import Array
-from spikefactor.sample import Sample, with_estimator
+from spikefactor.sample import Sample, random_halves, resample, root_of, with_estimator
 
 # A small table is split several times, since one split's luck matters most there.
 MOST_SPLITS, CELLS_FOR_SPLITS = 8, 60_000
@@ -37,10 +37,10 @@ def replication(fit: FactorFit, sample: Sample, rng: np.random.Generator) -> xr.
 
 def _halves(sample: Sample, rng: np.random.Generator) -> tuple[Sample, Sample]:
     if sample.rows is not None:
-        return sample.split(rng)
-    root, rows = sample.root(standardize=False), round(sample.n_effective / 2)
+        return random_halves(sample, rng)
+    root, rows = root_of(sample, standardize=False), round(sample.n_effective / 2)
     half = Sample.from_root(root, mean=sample.mean, features=sample.features, n_obs=rows)
-    return half.resample(rng), half.resample(rng)
+    return resample(half, rng), resample(half, rng)
 
 
 def _pattern(half: Sample, fit: FactorFit) -> Array:

@@ -12,15 +12,37 @@ from spikefactor.sample.core import (
     without_rows,
 )
 from spikefactor.sample.frames import match_columns
+from spikefactor.sample.influence.units import influence_of
+from spikefactor.sample.quantities import (
+    centred_rows,
+    has_missing_values,
+    is_recoded,
+    is_wide,
+    matrix_of,
+    root_of,
+    scale_of,
+)
+from spikefactor.sample.resampling import random_halves, resample, reweighted
 
 __all__ = [
     "Data",
     "Sample",
     "as_sample",
+    "centred_rows",
     "dependent_features",
     "has_bounded_items",
+    "has_missing_values",
+    "influence_of",
+    "is_recoded",
+    "is_wide",
     "match_columns",
+    "matrix_of",
     "noting_first",
+    "random_halves",
+    "resample",
+    "reweighted",
+    "root_of",
+    "scale_of",
     "table_of",
     "with_estimator",
     "without_rows",

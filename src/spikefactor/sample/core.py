@@ -15,7 +15,6 @@ from spikefactor.errors import DataError, list_names
 from spikefactor.notes import Kind, Note
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.linalg.roots import matrix_root, trimmed_root
-from spikefactor.numerics.random_matrix import wishart_root
 from spikefactor.numerics.threads import blas_threads_for
 from spikefactor.sample.column_names import Names, find, require_distinct
 from spikefactor.sample.covariance.estimate import Estimate
@@ -25,7 +24,7 @@ from spikefactor.sample.decisions.counts import are_sparse_levels
 from spikefactor.sample.decisions.decide import decide
 from spikefactor.sample.frames import Missing, is_lazy
 from spikefactor.sample.preparation import Options, prepare
-from spikefactor.sample.quantities import Quantities
+from spikefactor.sample.quantities import Quantities, has_missing_values
 from spikefactor.sample.screening.worded_answers import Answers
 from spikefactor.sample.source import (
     CHOICES,
@@ -205,10 +204,6 @@ class Sample(Quantities):
         sample = cls(table.features, len(table.values), notes, estimate, source, kept)
         return replace(sample, notes=(*notes, *more)) if (more := sample._cautions()) else sample
 
-    def _replicate(self, source: Source) -> Self:
-        rows, estimate = len(source.table.values), estimate_of(source)
-        return replace(self, n_obs=rows, _estimate=estimate, _source=source, _is_replicate=True)
-
     def prepared(self) -> Self:
         """Return the sample on which `rank_posterior` and `analyze` work.
 
@@ -262,30 +257,6 @@ class Sample(Quantities):
         estimate = replace(self._estimate, mean=mean, root=root, efficiency=efficiency)
         return type(self)(features, self.n_obs, (*self.notes, *notes), estimate, None, labels)
 
-    def resample(self, rng: np.random.Generator) -> Self:
-        """Return a bootstrap replicate with the same features, estimated in the same way.
-
-        Clusters are drawn whole. Without rows, it is the covariance of `n_effective` Gaussian rows.
-        """
-        if self._source:
-            return self._replicate(self._source.resample(rng))
-        root = self._estimate.root
-        root = wishart_root(round(self.dof), len(root), rng)[0] @ root
-        return replace(self, _estimate=replace(self._estimate, root=root), _is_replicate=True)
-
-    def split(self, rng: np.random.Generator) -> tuple[Self, Self]:
-        """Return two random halves of the rows, with the same features and each cluster whole.
-
-        Examples
-        --------
-        >>> from spikefactor.datasets import holzinger_swineford
-        >>> halves = Sample.from_rows(holzinger_swineford()).split(np.random.default_rng(0))
-        >>> [half.n_obs for half in halves]
-        [150, 151]
-        """
-        first, second = map(self._replicate, self._require_rows().split(rng))
-        return first, second
-
 
 def _require_n_obs(n_obs: int) -> None:
     if not (isinstance(n_obs, numbers.Real) and n_obs >= FEWEST_ROWS and n_obs % 1 == 0):
@@ -303,13 +274,20 @@ def without_rows(sample: Sample) -> Sample:
 
 def with_estimator(sample: Sample, estimator: str, *, gaps: str = "auto") -> Sample:
     """Return the same rows, with any weights, covariates and clusters, under another estimator."""
-    if estimator == sample.estimator and (gaps == "auto" or not sample.has_gaps):
+    if estimator == sample.estimator and (gaps == "auto" or not has_missing_values(sample)):
         return sample
     source = sample._require_rows().with_estimator(estimator)
     notes = tuple(n for n in source.table.notes if n.kind not in (Kind.LATENT, Kind.HEAVY_TAILS))
     settled = tuple(each for each in CHOICES if each in (*source.settled, "estimator"))
     gaps = source.gaps if source.gaps == "listwise" else gaps
     source = source._replace(table=replace(source.table, notes=notes), settled=settled, gaps=gaps)
+    return sample._from_source(source, sample.labels)
+
+
+def dropping_rows(sample: Sample, rows: np.ndarray, reason: str) -> Sample:
+    """Return the sample without the rows that a mask marks, and with a note of the reason."""
+    source = sample._require_rows()
+    source = source.with_table(source.table.without_rows(rows, reason))
     return sample._from_source(source, sample.labels)
 
 

@@ -14,6 +14,7 @@ from scipy.special import ndtri
 from spikefactor.numerics.arrays import Array
 from spikefactor.sample.core import Sample
 from spikefactor.sample.covariates import Coding
+from spikefactor.sample.quantities import scale_of
 from spikefactor.sample.source import Source
 from spikefactor.sample.table import MOST_CATEGORIES, Table
 from spikefactor.sample.transforms import Transform
@@ -33,7 +34,7 @@ def preprocessing_of(
     """
     source, p = sample._source, sample.n_features
     location = sample.mean if location is None else location
-    scale = sample.scale(standardize=standardize)
+    scale = scale_of(sample, standardize=standardize)
     arrays: dict[str, Any] = {}
     attrs: dict[str, Any] = {"df": np.inf if copula or sample.df is None else sample.df}
     attrs["n_effective"] = sample.n_effective

@@ -12,9 +12,8 @@ from spikefactor.errors import DataError, list_names
 from spikefactor.memory import require_square
 from spikefactor.notes import Kind, Note
 from spikefactor.numerics.arrays import Array
-from spikefactor.numerics.covariance.row_influence import outer_products
 from spikefactor.numerics.covariance.scatter import effective_rows
-from spikefactor.numerics.linalg.gram import column_squares, triangle_positions
+from spikefactor.numerics.linalg.gram import column_squares
 from spikefactor.numerics.linalg.spectra import spectrum
 from spikefactor.results import as_text
 from spikefactor.sample import completion
@@ -25,7 +24,6 @@ from spikefactor.sample.covariance.dependence import (
 )
 from spikefactor.sample.covariance.estimate import Estimate
 from spikefactor.sample.frames import as_frame, match_columns
-from spikefactor.sample.influence.covariance_influence import sample_influence
 from spikefactor.sample.lazy.sparse import is_annotated
 from spikefactor.sample.preparation import beside
 from spikefactor.sample.screening.dominant_row import dominant_row, dominant_row_note
@@ -89,14 +87,6 @@ class Quantities:
         return self._source.table.clusters if self._source else None
 
     @property
-    def is_recoded(self) -> bool:
-        """Whether new rows need more than centring and scaling to be comparable with `rows`."""
-        pivots = self._source.table.pivots if self._source else {}
-        is_keyed = not pivots.keys().isdisjoint(self.features)
-        is_changed = self.transform != "none" or self.estimator == "polychoric"
-        return is_keyed or is_changed or self._n_covariates > 0
-
-    @property
     def transform(self) -> str:
         """The transform of the rows: "none", "differences", "returns" or "counts"."""
         change = self._source.transform if self._source else None
@@ -113,11 +103,6 @@ class Quantities:
         return self._estimate.df
 
     @property
-    def has_gaps(self) -> bool:
-        """Whether any row has a missing value."""
-        return self._source is not None and self._source.table.has_gaps
-
-    @property
     def n_weighted(self) -> float:
         """The rows kept, or as many as would be as precise with no case weights and no clusters."""
         if self._source and (self.weights is not None or self.clusters is not None):
@@ -132,7 +117,7 @@ class Quantities:
         A weak correlation has a sampling variance near 1/(`n_weighted` relᵢ relⱼ).
         """
         reliability = np.ones(self.n_features) * self._estimate.efficiency
-        if self.rows is not None and self.has_gaps:
+        if self.rows is not None and has_missing_values(self):
             reliability *= np.average(~np.isnan(self.rows), axis=0, weights=self.weights)
         return reliability.clip(max=1)
 
@@ -156,11 +141,6 @@ class Quantities:
         free = self.n_features - len(self._dependence.redundant)
         return min(free, self.n_obs - 1 - self._n_covariates)
 
-    @property
-    def is_wide(self) -> bool:
-        """Whether p > n, so that no p x p matrix should be formed."""
-        return self.n_features > self.n_obs - 1 - self._n_covariates
-
     @cached_property
     def _variances(self) -> Array:
         """The diagonal of the covariance."""
@@ -171,28 +151,13 @@ class Quantities:
         """The labelled p x p covariance, built when asked for."""
         names = list(self.features)
         return xr.DataArray(
-            self.matrix(standardize=False), coords={"feature": names, "feature_bis": names}
+            matrix_of(self, standardize=False), coords={"feature": names, "feature_bis": names}
         )
-
-    def scale(self, *, standardize: bool) -> Array:
-        """Return what each feature is divided by: its standard deviation, or one."""
-        return np.sqrt(self._variances) if standardize else np.ones(self.n_features)
-
-    def root(self, *, standardize: bool) -> Array:
-        """Return R with RᵀR the covariance or correlation matrix, in at most min(N, p) rows."""
-        root = self._estimate.root
-        return root / self.scale(standardize=True) if standardize else root
-
-    def matrix(self, *, standardize: bool) -> Array:
-        """Return the p x p covariance or correlation matrix."""
-        require_square(self.n_features)
-        root = self.root(standardize=standardize)
-        return root.T @ root
 
     def eigenvalues(self, *, standardize: bool) -> Array:
         """Return the eigenvalues that can be positive, min(n, p) of them, in falling order."""
         if standardize not in self._spectra:
-            values = spectrum(self.root(standardize=standardize))
+            values = spectrum(root_of(self, standardize=standardize))
             self._spectra[standardize] = values[: self.max_rank]
         return self._spectra[standardize].copy()
 
@@ -202,36 +167,28 @@ class Quantities:
 
     @cached_property
     def _dependence(self) -> Dependence:
-        if self.is_wide or self._is_replicate:
+        if is_wide(self) or self._is_replicate:
             return Dependence()
         if (source := self._source) and source.dependence:
             return source.dependence
         # Rounding shows only in the values as they were before the covariates were regressed out.
         if source and source.coding and (raw := dependence_in_rows(source.raw_table())).columns:
             return raw
-        if source and (self.has_gaps or self.estimator != "pearson"):
+        if source and (has_missing_values(self) or self.estimator != "pearson"):
             return dependence_in_rows(source.table)
         return dependence_in_root(self._estimate.root, self.rows)
 
-    def centred(self, *, standardize: bool) -> Array:
-        """Return the rows less their mean, on the covariance's scale, with NaN if missing.
-
-        An ordinal item's value becomes its expected latent score.
-        """
-        table = self._require_rows().table
-        centred = completion.centre(table.values, self._estimate, table.design)
-        centred /= self.scale(standardize=standardize)
-        return centred
-
     def completed(self, *, standardize: bool, rows: Any = None, covariates: Any = None) -> Array:
-        """Return `centred` with each missing value replaced by its conditional expectation.
+        """Return the centred rows with each missing value replaced by its conditional expectation.
 
         This serves scores and predictions only: its covariance is too small. Given new `rows`, it
         completes those instead, after `align`.
         """
         table = self._require_rows().table if rows is None else self._aligned(rows, covariates)
         centred = completion.centre(table.values, self._estimate, table.design)
-        return completion.complete(centred, self._estimate) / self.scale(standardize=standardize)
+        return completion.complete(centred, self._estimate) / scale_of(
+            self, standardize=standardize
+        )
 
     def align(self, rows: Any, *, covariates: Any = None) -> pd.DataFrame:
         """Return new rows in the form of `rows`, for projecting them on a fit of this sample.
@@ -259,37 +216,6 @@ class Quantities:
             covariates = rows.obs
         extra = frame if covariates is None else beside(frame, covariates, "covariates")[0]
         return self._source.apply(frame, extra)
-
-    def influence(self, *, standardize: bool, directions: Array | None = None) -> Array:
-        """Return each row's influence on the entries `np.tril_indices(p)` of the estimate.
-
-        With I the result, their sampling covariance is IᵀI/len(I)². I has a row for each cluster
-        if there are any. Without rows, it holds p(p + 1)/2 stand-ins that give the Gaussian value.
-        Given `directions`, with a row for each entry, the result is I @ directions, and I is
-        never held whole.
-        """
-        table = self._source.table if self._source else None
-        return sample_influence(
-            self._estimate, table, self.dof, standardize=standardize, directions=directions
-        )
-
-    def reweighted(self, weights: Array) -> Array:
-        """Return a p x p covariance for each set of weights of the rows, or of their clusters.
-
-        `weights` has one set in each row. The result is exact for Pearson's covariance of
-        independent, complete rows, and otherwise the first-order change that `influence` gives.
-        """
-        table, p = self._require_rows().table, self.n_features
-        shares = weights / weights.sum(axis=1, keepdims=True)
-        is_plain = table.weights is None and table.clusters is None and not table.has_gaps
-        if not (is_plain and self.estimator == "pearson"):
-            changes = (shares - 1 / shares.shape[1]) @ self.influence(standardize=False)
-            return self.matrix(standardize=False) + changes.take(triangle_positions(p), axis=1)
-        centred, result = table.values - self.mean, np.empty((len(shares), p, p))
-        for share, matrix in zip(shares, result, strict=True):
-            scaled = centred * np.sqrt(share)[:, None]
-            np.matmul(scaled.T, scaled, out=matrix)
-        return (result - outer_products(shares @ centred)) * (self.n_obs / self.dof)
 
     def _require_rows(self) -> Source:
         if self._source is None:
@@ -320,3 +246,50 @@ class Quantities:
         head = f"Sample of {rows} and {self.n_features:,} features, {kind}"
         lines = [head, f"Features: {list_names(self.features)}", *self.notes]
         return "\n".join(map(as_text, lines))
+
+
+def scale_of(sample: Quantities, *, standardize: bool) -> Array:
+    """Return what each feature is divided by: its standard deviation, or one."""
+    return np.sqrt(sample._variances) if standardize else np.ones(sample.n_features)
+
+
+def root_of(sample: Quantities, *, standardize: bool) -> Array:
+    """Return R with RᵀR the covariance or correlation matrix, in at most min(N, p) rows."""
+    root = sample._estimate.root
+    return root / scale_of(sample, standardize=True) if standardize else root
+
+
+def matrix_of(sample: Quantities, *, standardize: bool) -> Array:
+    """Return the p x p covariance or correlation matrix."""
+    require_square(sample.n_features)
+    root = root_of(sample, standardize=standardize)
+    return root.T @ root
+
+
+def centred_rows(sample: Quantities, *, standardize: bool) -> Array:
+    """Return the rows less their mean, on the covariance's scale, with NaN if missing.
+
+    An ordinal item's value becomes its expected latent score.
+    """
+    table = sample._require_rows().table
+    centred = completion.centre(table.values, sample._estimate, table.design)
+    centred /= scale_of(sample, standardize=standardize)
+    return centred
+
+
+def has_missing_values(sample: Quantities) -> bool:
+    """Whether any row has a missing value."""
+    return sample._source is not None and sample._source.table.has_gaps
+
+
+def is_wide(sample: Quantities) -> bool:
+    """Whether p > n, so that no p x p matrix should be formed."""
+    return sample.n_features > sample.n_obs - 1 - sample._n_covariates
+
+
+def is_recoded(sample: Quantities) -> bool:
+    """Whether new rows need more than centring and scaling to be comparable with `rows`."""
+    pivots = sample._source.table.pivots if sample._source else {}
+    is_keyed = not pivots.keys().isdisjoint(sample.features)
+    is_changed = sample.transform != "none" or sample.estimator == "polychoric"
+    return is_keyed or is_changed or sample._n_covariates > 0

@@ -12,7 +12,15 @@ from spikefactor.numerics.arrays import Array, Seed
 from spikefactor.numerics.linalg.roots import SINGULAR, matrix_root
 from spikefactor.numerics.threads import blas_threads_for
 from spikefactor.parallel import run_tasks
-from spikefactor.sample import Sample
+from spikefactor.sample import (
+    Sample,
+    is_recoded,
+    matrix_of,
+    resample,
+    reweighted,
+    root_of,
+    scale_of,
+)
 from spikefactor.suitability import PLAIN, ROWS, obstacle
 
 # Replicates in a task, which are refitted and rotated together. A small problem takes many, to
@@ -54,7 +62,7 @@ def _replicates(
     p, tolerance = sample.n_features, REPLICATE_TOLERANCE / sample.dof
     with blas_threads_for(p * min(p, sample.n_obs)):
         if p > min(MOST_FEATURES_STACKED, sample.max_rank, sample.dof / FEWEST_ROWS_PER_FEATURE):
-            roots = (sample.resample(rng).root(standardize=standardize) for _ in range(size))
+            roots = (root_of(resample(sample, rng), standardize=standardize) for _ in range(size))
             found = refit_each(estimator, roots, start, tolerance)
         else:
             matrices = _matrices(sample, size, rng, standardize=standardize)
@@ -70,15 +78,15 @@ def _matrices(sample: Sample, size: int, rng: np.random.Generator, *, standardiz
     """Draw covariances. For plain rows, drawing is the same as weighing each by its count."""
     p, n_rows = sample.n_features, sample.n_obs
     matrices: Array = np.zeros((size, p, p))
-    is_plain = not (obstacle("bootstrap", sample, (ROWS, PLAIN)) or sample.is_recoded)
+    is_plain = not (obstacle("bootstrap", sample, (ROWS, PLAIN)) or is_recoded(sample))
     if is_plain and sample.clusters is None:
         drawn = rng.integers(n_rows, size=(size, n_rows)) + n_rows * np.arange(size)[:, None]
         counts = np.bincount(drawn.ravel(), minlength=drawn.size).astype(float)
-        matrices = sample.reweighted(counts.reshape(size, n_rows))
+        matrices = reweighted(sample, counts.reshape(size, n_rows))
     # `resample` also redraws a replicate in which some feature never varies.
-    least = SINGULAR * sample.scale(standardize=True) ** 2
+    least = SINGULAR * scale_of(sample, standardize=True) ** 2
     for place in np.flatnonzero((matrices.diagonal(0, 1, 2) <= least).any(axis=1)):
-        matrices[place] = sample.resample(rng).matrix(standardize=False)
+        matrices[place] = matrix_of(resample(sample, rng), standardize=False)
     if standardize:
         deviations = np.sqrt(matrices.diagonal(0, 1, 2))
         matrices /= deviations[:, :, None] * deviations[:, None]

@@ -19,7 +19,7 @@ from spikefactor.numerics.covariance.row_influence import standardised
 from spikefactor.numerics.linalg.gram import column_squares
 from spikefactor.numerics.threads import blas_threads_for
 from spikefactor.results import Result, Section
-from spikefactor.sample import Data, Sample
+from spikefactor.sample import Data, Sample, root_of
 from spikefactor.sample.influence.units import unit_influence
 
 # The customary level of RMSEA's interval.
@@ -161,7 +161,10 @@ def _on_held_out(fit: FactorModel, sample: Sample, statistic: str) -> FitIndices
     """
     if statistic == "residual":
         raise DataError('Held-out data have no residual test. Use statistic="bartlett".')
-    root, (loadings, uniquenesses) = sample.root(standardize=True), fit.standardized_solution[:2]
+    root, (loadings, uniquenesses) = (
+        root_of(sample, standardize=True),
+        fit.standardized_solution[:2],
+    )
     found = FitIndices(_srmr(root, loadings, uniquenesses), statistic, (), held_out=True)
     if reason := _obstacle(fit, root, sample.dof):
         return _without_test(found, reason)

@@ -7,7 +7,7 @@ from spikefactor.factor.inference.matching import matched_sample
 from spikefactor.factor.scores.score_weights import SMALLEST_UNIQUENESS
 from spikefactor.numerics.linalg.gram import column_squares
 from spikefactor.numerics.woodbury import ObservedRows
-from spikefactor.sample import Data, Sample
+from spikefactor.sample import Data, Sample, root_of
 from spikefactor.sample.frames import match_columns
 
 
@@ -22,7 +22,7 @@ def log_likelihood(fit: FactorModel, data: Data) -> float:
         rows, weights = match_columns(data, fit.features, fit.codebook).to_numpy(), None
     elif (sample := matched_sample(fit, data)[0]).rows is None or fit.estimator == "polychoric":
         # The squared distances of the root's rows add up to tr Σ⁻¹S.
-        root = sample.root(standardize=False)
+        root = root_of(sample, standardize=False)
         at_centre, *at_rows = ObservedRows(np.vstack([0 * scale, root])).log_density(*model)
         return float(at_centre + np.sum(at_rows - at_centre))
     else:

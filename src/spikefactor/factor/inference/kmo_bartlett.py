@@ -12,7 +12,7 @@ from spikefactor.factor.inference.fit_indices import bartlett_size, discrepancy,
 from spikefactor.factor.labels import labelled
 from spikefactor.notes import Note
 from spikefactor.results import Result, Section
-from spikefactor.sample import Data, Sample, as_sample
+from spikefactor.sample import Data, Sample, as_sample, matrix_of
 from spikefactor.suitability import require
 
 # Kaiser (1974) calls an adequacy below this unacceptable.
@@ -77,7 +77,7 @@ def factorability(data: Data | FactorFit) -> Factorability:
     sample = as_sample(data)
     require("kmo", sample)
     require("bartlett_test", sample)
-    correlation, p = sample.matrix(standardize=True), sample.n_features
+    correlation, p = matrix_of(sample, standardize=True), sample.n_features
     if np.linalg.matrix_rank(correlation, hermitian=True) < p:
         raise DataError(
             "The correlations are singular, so they have no partial correlations. "

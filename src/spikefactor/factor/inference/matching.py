@@ -8,7 +8,7 @@ from spikefactor.errors import DataError, list_names
 from spikefactor.factor.factor_model import FactorModel
 from spikefactor.notes import Kind
 from spikefactor.numerics.linalg.gram import column_squares
-from spikefactor.sample import Data, Sample, as_sample, with_estimator
+from spikefactor.sample import Data, Sample, as_sample, root_of, with_estimator
 
 # Two covariances are the same data's if they agree to this share of the standard deviations.
 SAME_DATA = 1e-6
@@ -67,7 +67,7 @@ def _of_features(fit: FactorModel, sample: Sample) -> Sample:
 def _was_fitted(fit: FactorModel, sample: Sample) -> bool:
     if sample.features != fit.features or sample.n_obs != fit.n_obs:
         return False
-    roots = sample.root(standardize=fit.standardize), fit.root.values
+    roots = root_of(sample, standardize=fit.standardize), fit.root.values
     deviations = np.sqrt(column_squares(fit.root.values))
     probe = np.cos(np.arange(sample.n_features)) / deviations
     given, fitted = (root.T @ (root @ probe) / deviations for root in roots)

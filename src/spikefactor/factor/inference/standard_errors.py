@@ -19,7 +19,7 @@ from spikefactor.notes import Kind, Note, notes_as_attrs
 from spikefactor.numerics.arrays import DEFAULT_SEED, Array, Seed
 from spikefactor.numerics.linalg.gram import column_squares
 from spikefactor.numerics.threads import blas_threads_for
-from spikefactor.sample import Data, Sample
+from spikefactor.sample import Data, Sample, root_of
 from spikefactor.sample.influence.units import unit_influence
 from spikefactor.suitability import obstacle, require
 
@@ -101,7 +101,7 @@ def standard_errors(
 
 def _analytic(model: Reported, sample: Sample, *, normal: bool) -> Array:
     """Carry the sampling variance of S through the estimator and the rotation."""
-    solution, root = model.solution, sample.root(standardize=model.standardize)
+    solution, root = model.solution, root_of(sample, standardize=model.standardize)
     bound, no_error = zero_uniquenesses(root, solution), heywood_cases(root, solution)
     if normal:
         solution = solution._replace(psi2=np.where(bound, solution.psi2, solution.uniquenesses))

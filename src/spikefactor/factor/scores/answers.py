@@ -12,7 +12,7 @@ import numpy as np
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.covariance.moments import Moments
 from spikefactor.numerics.linalg.roots import matrix_root
-from spikefactor.sample import Sample, table_of
+from spikefactor.sample import Sample, centred_rows, root_of, table_of
 from spikefactor.sample.table import MOST_CATEGORIES
 
 # The series' remainder is below 0.001 for communalities up to 0.95.
@@ -52,14 +52,14 @@ def answers_of(sample: Sample) -> Answers | None:
         low, high = table.extremes
         known = np.array([low, high, table.values[0]])
         is_ordinal = (high - low < MOST_CATEGORIES).all() and not (known % 1 > 0).any()
-        return Answers.continuous(sample.root(standardize=False)) if is_ordinal else None
+        return Answers.continuous(root_of(sample, standardize=False)) if is_ordinal else None
     series = np.zeros((sample.n_features, TERMS))
     series[:, 0] = 1
     for column in np.flatnonzero(table.ordinal):
         series[column] = _series(table.values[:, column], table.case_weights)
     recorded, scored = (
         _pairwise_root(values, table.weights)
-        for values in (table.values, sample.centred(standardize=True))
+        for values in (table.values, centred_rows(sample, standardize=True))
     )
     return Answers(recorded, series, scored)
 

@@ -18,7 +18,7 @@ from spikefactor.factor.scores.score_weights import (
 from spikefactor.notes import Kind, Note, notes_as_attrs
 from spikefactor.numerics.arrays import DEFAULT_SEED, Array, Seed
 from spikefactor.parallel import generator
-from spikefactor.sample import Data, Sample
+from spikefactor.sample import Data, Sample, centred_rows
 from spikefactor.sample.frames import match_columns
 from spikefactor.suitability import require
 
@@ -121,7 +121,7 @@ def mdfa_scores(fit: FactorFit, data: Data, *, random_seed: Seed = DEFAULT_SEED)
             f'{sample.dof:,.0f}. Use method="regression".'
         )
     common, unique = matrix_scores(
-        sample.centred(standardize=fit.standardize),
+        centred_rows(sample, standardize=fit.standardize),
         fit.rotated.orthogonal(),
         fit.psi2.values,
         sample.dof,
@@ -171,7 +171,7 @@ def _of_sample(fit: FactorFit, sample: Sample) -> _Rows:
     if (columns < 0).any():
         absent = list_names(np.array(fit.features)[columns < 0])
         raise DataError(f"The sample lacks the features {absent}. Add them, or pass a table.")
-    values = sample.centred(standardize=False)[:, columns]
+    values = centred_rows(sample, standardize=False)[:, columns]
     values += sample.mean[columns] - fit.mean.values
     values /= fit.scale.values
     return _Rows(values, sample.index)

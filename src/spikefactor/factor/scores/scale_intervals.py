@@ -10,7 +10,7 @@ import numpy as np
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.linalg.gram import column_squares
 from spikefactor.numerics.linalg.roots import as_correlation
-from spikefactor.sample import Sample
+from spikefactor.sample import Sample, influence_of, matrix_of
 
 
 def log_errors(sample: Sample, signs: Array, loadings: Array) -> Array:
@@ -19,11 +19,11 @@ def log_errors(sample: Sample, signs: Array, loadings: Array) -> Array:
     The loadings are those of one factor of the Pearson correlations. Categorical omega varies much
     as this linear one does, and takes its error.
     """
-    covariance = sample.matrix(standardize=False)
+    covariance = matrix_of(sample, standardize=False)
     rows, columns = np.tril_indices(len(signs))
     gradients = np.array([_of_alpha(covariance, signs), _of_omega(covariance, signs, loadings)])
     directions = gradients[:, rows, columns] * np.where(rows == columns, 1, 2)
-    influence = sample.influence(standardize=False, directions=directions.T)
+    influence = influence_of(sample, standardize=False, directions=directions.T)
     return np.sqrt(column_squares(influence)) / len(influence)
 
 

@@ -20,7 +20,16 @@ from spikefactor.factor.scores.schmid_leiman import one_factor
 from spikefactor.notes import Kind, Note
 from spikefactor.numerics.arrays import Array
 from spikefactor.results import Result, Section
-from spikefactor.sample import Data, Sample, table_of, with_estimator
+from spikefactor.sample import (
+    Data,
+    Sample,
+    is_wide,
+    matrix_of,
+    root_of,
+    scale_of,
+    table_of,
+    with_estimator,
+)
 from spikefactor.sample.frames import as_frame, column_names, match_columns
 from spikefactor.sample.keying import reflection, reverse_key
 from spikefactor.sample.screening.worded_answers import code_answers
@@ -163,16 +172,16 @@ def _reliability(sample: Sample, signs: Array) -> dict[str, Any]:
     m, keys = len(signs), signs[:, None]
     if m < 2:
         return {"items": m}
-    root, correlation = sample.root(standardize=False), sample.matrix(standardize=True)
+    root, correlation = root_of(sample, standardize=False), matrix_of(sample, standardize=True)
     loadings = one_factor(correlation)
     errors = log_errors(sample, signs, loadings)
     row = {"items": m, "alpha": reliability.alpha(root, keys)[0]}
     answers = Answers.continuous(root)
-    if sample.rows is not None and table_of(sample).few_valued.all() and not sample.is_wide:
+    if sample.rows is not None and table_of(sample).few_valued.all() and not is_wide(sample):
         latent = with_estimator(sample, "polychoric")
         answers = answers_of(latent) or answers
-        loadings = one_factor(latent.matrix(standardize=True))
-        row["latent_alpha"] = reliability.alpha(latent.root(standardize=True), keys)[0]
+        loadings = one_factor(matrix_of(latent, standardize=True))
+        row["latent_alpha"] = reliability.alpha(root_of(latent, standardize=True), keys)[0]
     return row | {
         "omega": reliability.omega(answers, keys, loadings**2)[0],
         "mean_correlation": (signs @ correlation @ signs - m) / (m * (m - 1)),
@@ -194,7 +203,7 @@ def _with_intervals(table: pd.DataFrame, level: float) -> xr.Dataset:
 
 
 def _items(sample: Sample, signs: Array) -> pd.DataFrame:
-    root, deviations = sample.root(standardize=False), sample.scale(standardize=True)
+    root, deviations = root_of(sample, standardize=False), scale_of(sample, standardize=True)
     others = signs[:, None] * (1 - np.eye(len(signs)))
     rest = root @ others
     spread = np.linalg.norm(rest, axis=0)

@@ -22,7 +22,7 @@ from spikefactor.factor.rotation.alignment import procrustes
 from spikefactor.notes import Kind, Note
 from spikefactor.numerics.arrays import DEFAULT_SEED, Array
 from spikefactor.numerics.linalg.roots import matrix_root
-from spikefactor.sample import Sample
+from spikefactor.sample import Sample, has_missing_values, influence_of, root_of, scale_of
 
 # A mean of G units has the variance of Student's t if the weights have variance G/(G − this).
 LOST_UNITS = 4
@@ -64,7 +64,7 @@ class Reweighting(NamedTuple):
 
 def reweighting_of(sample: Sample, estimate: Solution, *, standardize: bool) -> Reweighting:
     """Return the reweighting that suits a sample, on the scale of its MDFA estimate."""
-    root, (p, k) = sample.root(standardize=standardize), estimate.loadings.shape
+    root, (p, k) = root_of(sample, standardize=standardize), estimate.loadings.shape
     step = 1.0 if p <= MOST_FEATURES_PER_ROW * sample.dof else SMALL_STEP
     if sample.rows is None:
         dof, size = sample.dof / step**2, len(root)
@@ -87,8 +87,8 @@ def reweighting_of(sample: Sample, estimate: Solution, *, standardize: bool) -> 
     kept = max(1 - LOST_UNITS / count - k / sample.n_obs, 1 / LOST_UNITS)
     shapes = kept / step**2 / (1 + 2 * _excess_leverage(rows, weights, estimate, pools[units]))
     if p <= MOST_FEATURES and sample.n_obs * p * (p + 1) // 2 <= MOST_INFLUENCES:
-        influence = sample.influence(standardize=False)
-        scale = sample.scale(standardize=standardize)
+        influence = influence_of(sample, standardize=False)
+        scale = scale_of(sample, standardize=standardize)
         influence = _summed(influence, pools) / (count * np.outer(scale, scale)[np.tril_indices(p)])
         return Reweighting(shapes, 0, partial(_linear_roots, root.T @ root, influence), step)
 
@@ -100,7 +100,7 @@ def reweighting_of(sample: Sample, estimate: Solution, *, standardize: bool) -> 
         "from missing values and coarse scales evenly over the features."
     )
     notes = (Note(Kind.ASSUMPTION, text),) * bool(
-        sample.has_gaps or sample.estimator == "polychoric"
+        has_missing_values(sample) or sample.estimator == "polychoric"
     )
     shapes *= sample.n_effective / sample.n_weighted
     return Reweighting(shapes, 0, partial(_row_roots, rows, pools[units]), step, notes)

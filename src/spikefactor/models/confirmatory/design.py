@@ -9,12 +9,13 @@ import pandas as pd
 
 from spikefactor.errors import DataError, list_names, look_up
 from spikefactor.factor.key import Key
-from spikefactor.models.confirmatory.items import group_samples, grouped, items_of, pattern_sample
+from spikefactor.models.confirmatory.items import grouped, items_of, pattern_sample
 from spikefactor.models.observation import has_free_mean, likelihood_weights, row_labels
 from spikefactor.models.priors import NOISE_SHARE, Priors, prior_variances
 from spikefactor.notes import Kind, Note
 from spikefactor.numerics.arrays import Array
-from spikefactor.sample import Data, Sample
+from spikefactor.sample import Data, Sample, root_of, scale_of
+from spikefactor.sample.resampling import group_samples
 from spikefactor.suitability import require
 
 # The priors, in a feature's standard deviations. A loading is near its direction times this.
@@ -184,8 +185,8 @@ def design_of(
         notes, parts = notes + more, group_samples(sample, membership)
     if likelihood == "student":
         require("student_t", sample)
-    scale = sample.scale(standardize=standardize)
-    sds = np.sqrt(prior_variances(priors, (sample.scale(standardize=True) / scale) ** 2))
+    scale = scale_of(sample, standardize=standardize)
+    sds = np.sqrt(prior_variances(priors, (scale_of(sample, standardize=True) / scale) ** 2))
     if priors.loadings:
         raise DataError(
             "A pattern has its own prior on the loadings. For another, build the model on "
@@ -229,7 +230,7 @@ def _directions(signs: Array, parts: list[Sample]) -> Array:
 
     A factor is read off the first principal axis of its items, and points as most of them do.
     """
-    root = np.vstack([part.root(standardize=True) * math.sqrt(part.dof) for part in parts])
+    root = np.vstack([root_of(part, standardize=True) * math.sqrt(part.dof) for part in parts])
     chance = 3 / math.sqrt(sum(part.dof for part in parts))
     directions = signs.astype(float)
     for column in directions.T:

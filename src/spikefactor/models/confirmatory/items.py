@@ -1,6 +1,5 @@
 """From data, a pattern and the rows' groups to the sample that a confirmatory model reads."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,8 @@ from spikefactor.errors import DataError, list_names
 from spikefactor.factor.key import Key, key_signs
 from spikefactor.models.observation import independent_sample
 from spikefactor.notes import Kind, Note
-from spikefactor.sample import Data, Sample, table_of, with_estimator
+from spikefactor.sample import Data, Sample, with_estimator
+from spikefactor.sample.core import dropping_rows
 from spikefactor.sample.frames import as_frame, column_names, is_lazy
 from spikefactor.sample.preparation import beside
 
@@ -86,9 +86,7 @@ def grouped(sample: Sample, data: Data, groups: Any) -> tuple[Sample, pd.Categor
         notes.append(Note(Kind.ESTIMATOR, text))
     sample = with_estimator(sample, "pearson")
     if (lacking := labels.isna().to_numpy()).any():
-        source = sample._require_rows()
-        source = source.with_table(source.table.without_rows(lacking, "for having no group"))
-        sample, labels = Sample._from_source(source, sample.labels), labels[~lacking]
+        sample, labels = dropping_rows(sample, lacking, "for having no group"), labels[~lacking]
     is_ordered = isinstance(labels.dtype, pd.CategoricalDtype)
     order = labels.cat.remove_unused_categories().cat.categories if is_ordered else labels.unique()
     membership = pd.Categorical(np.asarray(labels), order)
@@ -112,14 +110,3 @@ def _require_comparable(sample: Sample, membership: pd.Categorical) -> None:
                 f"In the group {group}, {list_names(counts.columns[flat])} never vary or are never "
                 "observed. Leave out those items, or that group."
             )
-
-
-def group_samples(sample: Sample, membership: pd.Categorical) -> list[Sample]:
-    """Return each group's own sample, of the values from which any covariates were removed."""
-    source, table = sample._require_rows(), replace(table_of(sample), design=None, notes=())
-    return [
-        sample._replicate(
-            source._replace(table=table.take_rows(membership.codes == code), slopes=None)
-        )
-        for code in range(len(membership.categories))
-    ]

@@ -29,7 +29,7 @@ from spikefactor.models.starts import Start
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.linalg.gram import column_squares
 from spikefactor.numerics.linalg.roots import matrix_root
-from spikefactor.sample import Sample
+from spikefactor.sample import Sample, has_missing_values
 
 # From this many loadings on, draws are kept in single precision, whose error is far below theirs.
 MANY_LOADINGS = 5000
@@ -47,7 +47,7 @@ def gibbs_sampler(sample: Sample, starts: tuple[Start, ...]) -> OwnSampler | Non
     p, k = starts[0].loadings.shape
     if p <= MOST_FEATURES_REDUCED:
         return None
-    if sample.has_gaps and reads_rows(sample, "gaussian"):
+    if has_missing_values(sample) and reads_rows(sample, "gaussian"):
         seconds = sweep_seconds(sample.n_obs, p, k)
     else:
         seconds = STEP_SECONDS + PRODUCT_SECONDS * min(sample.n_obs, p) * p * k

@@ -15,6 +15,7 @@ import xarray as xr
 from spikefactor.models.confirmatory.design import Design
 from spikefactor.numerics.arrays import Array
 from spikefactor.posterior.confirmatory.group_draws import GroupDraws
+from spikefactor.sample import root_of
 
 # With fewer degrees of freedom left the model is saturated, and has no RMSEA.
 FEWEST_DF = 0.5
@@ -32,7 +33,7 @@ class Moments(NamedTuple):
         """Return each group's, with the divisor that its likelihood has."""
         found = []
         for part in design.parts:
-            root = part.root(standardize=False) / design.scale
+            root = root_of(part, standardize=False) / design.scale
             n = part.dof + 1
             mean = (part.mean - design.sample.mean) / design.scale
             found.append(cls(root.T @ root * part.dof / n, mean, n))

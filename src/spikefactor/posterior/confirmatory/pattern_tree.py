@@ -26,6 +26,7 @@ from spikefactor.posterior.confirmatory.modifications import modifications
 from spikefactor.posterior.draws import Draws
 from spikefactor.posterior.groups import data_groups, log_prior, with_labels
 from spikefactor.posterior.rows import draw_predictions, draw_scores
+from spikefactor.sample import centred_rows, root_of
 from spikefactor.sample.preprocessing import preprocessing_of
 from spikefactor.suitability import TALL
 
@@ -43,7 +44,7 @@ def is_as_designed(model: pm.Model) -> bool:
     if design.reads_rows:
         own = [design.sample.rows[members] for members in design.members()]
     else:
-        own = [design.sample.root(standardize=False) / design.scale]
+        own = [root_of(design.sample, standardize=False) / design.scale]
     observed = [model.rvs_to_values[each] for each in model.observed_RVs]
     tables = [it.data if isinstance(it, Constant) else it.eval(mode=UNCOMPILED) for it in observed]
     is_kept = (any(np.array_equal(it, each, equal_nan=True) for it in tables) for each in own)
@@ -177,7 +178,7 @@ def _predictive_groups(
     """Return scores and a predicted table for `count` draws of each chain, and the rows."""
     sample, few = design.sample, variables.thin(draw=-(-variables.sizes["draw"] // count))
     groups, shape = GroupDraws.of(few), (few.sizes["chain"], few.sizes["draw"], sample.n_obs)
-    rows = sample.centred(standardize=False) / design.scale
+    rows = centred_rows(sample, standardize=False) / design.scale
     size = len(groups[0].loadings)
     dfs = stacked(few["df"]) if "df" in few else np.full(size, np.inf)
     scores, tables = (np.empty((size, sample.n_obs, few.sizes[dim])) for dim in PATTERN[::-1])

@@ -13,7 +13,7 @@ from spikefactor.numerics.arrays import DEFAULT_SEED, Array, Seed
 from spikefactor.numerics.linalg.gram import column_squares
 from spikefactor.numerics.linalg.spectra import principal_axes
 from spikefactor.parallel import generator
-from spikefactor.sample import Sample
+from spikefactor.sample import Sample, centred_rows, root_of
 
 # Each fold of the rows is held out once. Every split into halves is drawn afresh.
 FOLDS, SPLITS = 10, 5
@@ -47,7 +47,7 @@ def carry_over(
 ) -> CarryOver:
     """Measure both on random splits that keep clusters whole. Without rows, expect them."""
     if sample.rows is None or sample.max_rank > LARGE:
-        root = sample.root(standardize=standardize)
+        root = root_of(sample, standardize=standardize)
         values, axes = _unit_axes(root, largest_k)
         errors = expected_errors(values, axes, column_squares(root), sample.dof)
         cosines = _expected_cosines(values, axes.shape[1], sample.dof / 2)
@@ -89,7 +89,7 @@ def _resampled(
     sample: Sample, largest_k: int, standardize: bool, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     """Return the cross-validated prediction errors, and the mean cosines between halves."""
-    rows = sample.centred(standardize=standardize)
+    rows = centred_rows(sample, standardize=standardize)
     seen = ~np.isnan(rows)
     rows[~seen] = 0
     weights = np.ones(len(rows))

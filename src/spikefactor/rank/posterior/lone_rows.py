@@ -3,7 +3,7 @@
 import numpy as np
 
 from spikefactor.numerics.arrays import Array
-from spikefactor.sample import Sample
+from spikefactor.sample import Sample, has_missing_values, scale_of
 
 # A row holds a dimension if it has this share of the scores' sum of squares. Three equal rows have
 # well over that each, so a group of three is seen to have three holders.
@@ -22,9 +22,9 @@ def lone_rows(sample: Sample, score_weights: Array, row_weights: Array) -> list[
     """
     assert sample.rows is not None
     rows = sample.rows
-    if sample.has_gaps:
+    if has_missing_values(sample):
         rows = np.where(np.isnan(rows), np.nanmean(rows, axis=0), rows)
-    scores = rows @ (score_weights / sample.scale(standardize=True)[:, None])
+    scores = rows @ (score_weights / scale_of(sample, standardize=True)[:, None])
     scores -= np.average(scores, axis=0, weights=row_weights)
     basis = np.linalg.qr(scores * np.sqrt(row_weights)[:, None]).Q
     n, m = basis.shape

@@ -12,7 +12,7 @@ from spikefactor.numerics.linalg.spectra import principal_axes
 from spikefactor.numerics.random_matrix import noise_edge
 from spikefactor.rank.rules.choice import TIE, Options
 from spikefactor.rank.rules.thresholds import kritchman_nadler
-from spikefactor.sample import Sample
+from spikefactor.sample import Sample, root_of, scale_of
 
 # Data that meet an assumption are said to contradict it about once in a thousand times.
 ALARM_Z = NormalDist().inv_cdf(0.999)
@@ -52,7 +52,7 @@ def _unequal_noise(sample: Sample, _: Reference | None) -> str | None:
     variance of (kurtosis − 1)/n. The χ² law has fewer than p degrees of freedom, since these
     residuals are dependent.
     """
-    p, root = sample.n_features, sample.root(standardize=False)
+    p, root = sample.n_features, root_of(sample, standardize=False)
     k = kritchman_nadler(sample, Options(max_k=len(root) // 2)).k
     values, axes = principal_axes(root, k)
     axes /= np.sqrt(values[:k])
@@ -92,7 +92,7 @@ def _heavy_tails(sample: Sample, _: Reference | None) -> str | None:
     """
     if (rows := _centred_rows(sample)) is None:
         return None
-    standard = rows / sample.scale(standardize=True)
+    standard = rows / scale_of(sample, standardize=True)
     p, counts = sample.n_features, (~np.isnan(standard)).sum(axis=1).clip(1)
     squares = np.nansum(standard**2, axis=1) / counts
     share = (sample.eigenvalues(standardize=True) ** 2).sum() / p**2

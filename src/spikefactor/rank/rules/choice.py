@@ -8,7 +8,7 @@ import numpy as np
 
 from spikefactor.notes import Note
 from spikefactor.numerics.arrays import DEFAULT_SEED, Array, Seed
-from spikefactor.sample import Sample
+from spikefactor.sample import Sample, root_of
 
 # Values of a criterion this close are tied but for rounding, and the smaller k wins.
 TIE = 1e-10
@@ -97,7 +97,7 @@ def positive_spectrum(sample: Sample, *, standardize: bool) -> Array:
     values = sample.eigenvalues(standardize=standardize)
     if values[-1] > ILL_CONDITIONED * values[0]:
         return values
-    singular = np.linalg.svdvals(sample.root(standardize=standardize))[: len(values)]
+    singular = np.linalg.svdvals(root_of(sample, standardize=standardize))[: len(values)]
     return singular[singular > ZERO_SINGULAR_VALUE * singular[0]] ** 2
 
 

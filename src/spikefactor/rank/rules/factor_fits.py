@@ -9,7 +9,7 @@ from spikefactor.factor.estimators.ml import solve_ml
 from spikefactor.factor.estimators.solution import Solution, initial_shares
 from spikefactor.numerics.linalg.spectra import largest_identified_k, principal_axes
 from spikefactor.rank.rules.choice import TIE, USUAL_MAX_K, Choice, Options, smallest
-from spikefactor.sample import Sample
+from spikefactor.sample import Sample, matrix_of, root_of
 
 # With more features than this, the uniquenesses change little from one k to the next.
 MANY_FEATURES = 200
@@ -23,7 +23,7 @@ DEVIANCE_TOLERANCE = 1e-3
 
 def successive_fits(sample: Sample, options: Options) -> Iterator[Solution]:
     """Yield the maximum-likelihood fits of 0, 1, … factors to the correlations."""
-    root, p = sample.root(standardize=True), sample.n_features
+    root, p = root_of(sample, standardize=True), sample.n_features
     fits = options.once(_first_fits, sample)
     for k in range(_largest_k(sample, options) + 1):
         if k == len(fits):
@@ -65,8 +65,8 @@ def minimum_average_partial(sample: Sample, options: Options) -> Choice:
     """Minimise the mean squared partial correlation, given k components (Velicer 1976)."""
     p = sample.n_features
     limit = options.limit(p - 2, USUAL_MAX_K)
-    residual = sample.matrix(standardize=True)
-    _, components = principal_axes(sample.root(standardize=True), limit)
+    residual = matrix_of(sample, standardize=True)
+    _, components = principal_axes(root_of(sample, standardize=True), limit)
     criterion = []
     for component in [np.zeros(p), *components.T]:
         residual -= np.outer(component, component)

@@ -10,7 +10,7 @@ from spikefactor.notes import Kind, Note
 from spikefactor.numerics.arrays import Array
 from spikefactor.parallel import generator
 from spikefactor.rank.rules.choice import Choice, Options
-from spikefactor.sample import Sample
+from spikefactor.sample import Sample, matrix_of
 
 # The extended BIC's γ is lowered through these values while a feature has no edge.
 GAMMAS = (0.5, 0.25, 0.0)
@@ -43,7 +43,7 @@ def _network(sample: Sample, _: Options) -> Array:
     """Return the sizes of the partial correlations that the graphical lasso keeps."""
     from spikefactor.numerics.networks.graphical_lasso import LassoPath
 
-    path = LassoPath(sample.matrix(standardize=True), sample.n_weighted)
+    path = LassoPath(matrix_of(sample, standardize=True), sample.n_weighted)
     for gamma in GAMMAS:
         network = np.abs(path.network(gamma))
         if network.any(axis=0).all():
@@ -53,7 +53,7 @@ def _network(sample: Sample, _: Options) -> Array:
 
 def _is_unidimensional(sample: Sample, options: Options) -> bool:
     """Return whether the correlations themselves form one community."""
-    sizes = np.abs(sample.matrix(standardize=True))
+    sizes = np.abs(matrix_of(sample, standardize=True))
     np.fill_diagonal(sizes, 0)
     partitions, shares = _louvain_shares(sizes, CHECK_RUNS, options)
     return not partitions[shares.argmax()].any()

@@ -27,7 +27,7 @@ from spikefactor.rank.rules.choice import (
     first_failure,
 )
 from spikefactor.rank.rules.factor_fits import successive_fits
-from spikefactor.sample import Sample
+from spikefactor.sample import Sample, root_of
 
 LEVEL = 0.05
 # A call is close if a level between these would have changed it.
@@ -58,7 +58,7 @@ def parallel_factors(sample: Sample, options: Options) -> Choice:
     With many features its factor has communalities near θ/p, where θ is its first eigenvalue less
     one. To first order they add θ/p to each eigenvalue, and 3θ/p to the first.
     """
-    p, root = sample.n_features, sample.root(standardize=True)
+    p, root = sample.n_features, root_of(sample, standardize=True)
     if p < FEWEST_FOR_ONE_FACTOR:
         raise DataError("This rule needs more than two features. Choose another rule.")
     values = np.linalg.eigvalsh(root.T @ root - np.diag(fit_minres(root, 1).uniquenesses))[::-1]

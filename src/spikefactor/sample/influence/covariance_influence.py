@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from spikefactor.memory import require_memory
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.covariance.limit_influence import limit_influence
 from spikefactor.numerics.covariance.row_influence import (
@@ -16,7 +15,6 @@ from spikefactor.numerics.covariance.row_influence import (
     likelihood_influence,
     moment_influence,
     row_blocks,
-    standardised,
 )
 from spikefactor.sample.covariance.estimate import Estimate
 from spikefactor.sample.table import Table
@@ -106,33 +104,6 @@ class UnitInfluence:
         matrices = self._rows(rows)
         matrices *= self._units
         return matrices
-
-
-def sample_influence(
-    estimate: Estimate,
-    table: Table | None,
-    dof: float,
-    *,
-    standardize: bool,
-    directions: Array | None,
-) -> Array:
-    """Return the units' influences on the lower triangle. See `Sample.influence`."""
-    covariance, lower = estimate.root.T @ estimate.root, np.tril_indices(estimate.root.shape[1])
-    units = UnitInfluence(estimate, table, dof, np.ones(len(covariance)))
-    width = len(lower[0]) if directions is None else directions.shape[1]
-    require_memory(
-        2 * units.count * width,
-        f"The influence of {units.count:,} rows on {len(lower[0]):,} covariances",
-        "Select fewer features, or use the bootstrap.",
-    )
-
-    def linear(matrices: Array) -> Array:
-        block = (standardised(matrices, covariance) if standardize else matrices)[:, *lower]
-        return block if directions is None else block @ directions
-
-    result = np.vstack(list(units.sums(linear, width)))
-    result *= units.count
-    return result
 
 
 def _row_influence(estimate: Estimate, table: Table) -> Influence:
