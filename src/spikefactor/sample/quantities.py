@@ -16,7 +16,7 @@ from spikefactor.numerics.covariance.scatter import effective_rows
 from spikefactor.numerics.linalg.gram import column_squares
 from spikefactor.numerics.linalg.spectra import spectrum
 from spikefactor.results import as_text
-from spikefactor.sample import completion
+from spikefactor.sample.covariance import completion
 from spikefactor.sample.covariance.dependence import (
     Dependence,
     dependence_in_root,
