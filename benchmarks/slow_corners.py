@@ -169,7 +169,7 @@ CALLS = {
         "load": lambda saved: sf.load(saved),
         "write_report": lambda fit, folder: sf.write_report(fit, folder / "fit.html"),
         "write_tables": lambda fit, folder: report.write_tables(fit, folder / "fit.xlsx"),
-        "plot_scree": lambda rank: plots.plot_scree(rank),
+        "plot_scree": lambda sample: plots.plot_scree(sample),
         "plot_rank": lambda rank: plots.plot_rank(rank),
         "plot_criteria": lambda selection: plots.plot_criteria(selection),
         "plot_selectors": lambda selectors: plots.plot_selectors(selectors),

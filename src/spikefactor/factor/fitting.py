@@ -1,6 +1,6 @@
 """Fit a factor model to labelled data, and rotate a fit."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Unpack
 
@@ -73,8 +73,23 @@ def fit_factors(
     >>> round(fit_factors(harman(), 4).loss, 6)
     0.42179
     """
+    sample = as_sample(data)
+    fit = untested_fit(sample, k, method, standardize, rotation, random_seed, **options)
+    return with_scalings([fit], sample)[0]
+
+
+def untested_fit(
+    sample: Sample,
+    k: int,
+    method: str = "mdfa",
+    standardize: bool = True,
+    rotation: str | None = None,
+    random_seed: Seed = DEFAULT_SEED,
+    **options: Unpack[RotationOptions],
+) -> FactorFit:
+    """Fit as `fit_factors` does, without the pass over the rows that `with_scalings` makes."""
     look_up(ESTIMATORS, method, "method")
-    estimator, sample, k = estimator_named(method), as_sample(data), whole_number("k", k, 0)
+    estimator, k = estimator_named(method), whole_number("k", k, 0)
     require(method, sample, estimator.needs)
     require_identified(sample, k, method)
     settings = rotation_settings(rotation, options, sample.features, k)
@@ -110,10 +125,18 @@ def fit_factors(
         converged=bool(solution.converged),
         notes=renew_notes(notes, root, rotated, solution.uniquenesses, sample.dof, factors),
     )
-    if sample.estimator == "polychoric" or sample.clusters is not None:
-        with blas_threads_for(root.size):
-            fit = replace(fit, scalings=row_scalings(fit, sample))
     return _signed_by_key(fit, options)
+
+
+def with_scalings(fits: Sequence[FactorFit], sample: Sample) -> list[FactorFit]:
+    """Return a sample's fits with their tests' scalings, where no test is valid without them.
+
+    One pass over the rows serves all the fits.
+    """
+    if sample.estimator != "polychoric" and sample.clusters is None:
+        return list(fits)
+    scalings = row_scalings(fits, sample)
+    return [replace(fit, scalings=each) for fit, each in zip(fits, scalings, strict=True)]
 
 
 def rotate(

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spikefactor.numerics.arrays import Array
-from spikefactor.numerics.linalg.gram import column_squares
+from spikefactor.numerics.linalg.gram import column_squares, unit_columns
 from spikefactor.numerics.optimize.lbfgs import TOLERANCE
 from spikefactor.numerics.optimize.variance_step import LARGEST_DENSE, RIDGE
 
@@ -87,7 +87,7 @@ def initial_shares(root: Array, k: int) -> Array:
     rows, p = root.shape
     if rows < p or p > LARGEST_DENSE:
         return np.full(p, 0.5)
-    unit = root / np.sqrt(column_squares(root))
+    unit = unit_columns(root)
     return (1 - k / (2 * p)) / np.linalg.inv(unit.T @ unit + RIDGE * np.eye(p)).diagonal()
 
 

@@ -1,7 +1,7 @@
 """The test of a factor model's fit, and the indices that follow from it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,7 +16,7 @@ from spikefactor.factor.inference.residual_size import ResidualSize, expected_si
 from spikefactor.notes import Kind, Note
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.covariance.row_influence import standardised
-from spikefactor.numerics.linalg.gram import column_squares
+from spikefactor.numerics.linalg.gram import column_squares, residual_squares, unit_columns
 from spikefactor.numerics.threads import blas_threads_for
 from spikefactor.results import Result, Section
 from spikefactor.sample import Data, Sample, root_of
@@ -119,8 +119,8 @@ def fit_indices(fit: FactorModel, data: Data | None, statistic: str | None) -> F
     with blas_threads_for(fit.root.size):
         if sample is not None and held_out:
             return _on_held_out(fit, sample, statistic)
-        root, solution = _unit_columns(fit.root.values), fit.standardized_solution
-        scalings = fit.scalings or (None if sample is None else row_scalings(fit, sample))
+        root, solution = unit_columns(fit.root.values), fit.standardized_solution
+        scalings = fit.scalings or (None if sample is None else row_scalings([fit], sample)[0])
         found = FitIndices(_srmr(root, *solution[:2]), statistic, ())
         if reason := _obstacle(fit, root, fit.dof) or _needs_rows(fit, scalings):
             return _without_test(found, reason)
@@ -138,19 +138,29 @@ def fit_indices(fit: FactorModel, data: Data | None, statistic: str | None) -> F
         return _with_test(replace(found, notes=notes), fit, root, fit.dof, _dfs(fit), scalings)
 
 
-def row_scalings(fit: FactorModel, sample: Sample) -> tuple[float, float] | None:
-    """Return the mean statistic over its degrees of freedom, for the model and for the baseline.
+def row_scalings(fits: Sequence[FactorModel], sample: Sample) -> list[tuple[float, float] | None]:
+    """Return the mean statistic over its degrees of freedom, for each model and for the baseline.
 
     It is None where the fitted sample has no rows or the fit no test. Pairs that were never
     observed together have no influence of their own, and the plain test then holds better.
     """
-    if sample.rows is None or _unseen_pairs(fit) or _obstacle(fit, fit.root.values, fit.dof):
-        return None
-    loadings, uniquenesses = fit.standardized_solution[:2]
-    influence = unit_influence(sample, standardize=True)
-    sizes = [ResidualSize.unabsorbed(loadings, uniquenesses), _baseline_size(len(loadings))]
-    model, baseline = _rows_behind(sample) * expected_sizes(influence, sizes) / _dfs(fit)
-    return float(model), float(baseline)
+    scalings: list[tuple[float, float] | None] = [None] * len(fits)
+    with blas_threads_for(sample.n_features**2):
+        sizes = {
+            place: ResidualSize.unabsorbed(*fit.standardized_solution[:2])
+            for place, fit in enumerate(fits)
+            if not (_unseen_pairs(fit) or _obstacle(fit, fit.root.values, fit.dof))
+        }
+        if sample.rows is None or not sizes:
+            return scalings
+        baseline, *models = _rows_behind(sample) * expected_sizes(
+            unit_influence(sample, standardize=True),
+            [_baseline_size(sample.n_features), *sizes.values()],
+        )
+    for place, model in zip(sizes, models, strict=True):
+        df, baseline_df = _dfs(fits[place])
+        scalings[place] = float(model / df), float(baseline / baseline_df)
+    return scalings
 
 
 def _on_held_out(fit: FactorModel, sample: Sample, statistic: str) -> FitIndices:
@@ -190,7 +200,7 @@ def _on_held_out(fit: FactorModel, sample: Sample, statistic: str) -> FitIndices
 def _require_independent(fit: FactorModel, observed: Array, dof: float) -> None:
     from scipy.special import chdtr
 
-    root, df = _unit_columns(fit.root.values), len(observed) * (len(observed) - 1) / 2
+    root, df = unit_columns(fit.root.values), len(observed) * (len(observed) - 1) / 2
     if len(root) == len(observed):
         distance = discrepancy(root.T @ root, observed) / (1 / dof + 1 / fit.dof)
         if distance < TOO_CLOSE * df and chdtr(df, distance) < TOO_RARE:
@@ -292,10 +302,6 @@ def _rows_behind(sample: Sample) -> float:
     return (sample.dof + 1) * (sample.n_obs / (sample.n_obs - 1)) ** 2
 
 
-def _unit_columns(root: Array) -> Array:
-    return root / np.sqrt(column_squares(root))
-
-
 def _obstacle(fit: FactorModel, root: Array, dof: float) -> str | None:
     estimator, p = estimator_named(fit.method), root.shape[1]
     if estimator.equal_noise:
@@ -304,7 +310,7 @@ def _obstacle(fit: FactorModel, root: Array, dof: float) -> str | None:
         return "it needs more effective rows than features"
     if _dfs(fit)[0] <= 0:
         return "the model has no degrees of freedom left"
-    unit = _unit_columns(root)
+    unit = unit_columns(root)
     if (
         _has(fit, Kind.DEPENDENT_COLUMNS)
         or np.linalg.matrix_rank(unit.T @ unit, hermitian=True) < p
@@ -320,10 +326,7 @@ def _needs_rows(fit: FactorModel, scalings: tuple[float, float] | None) -> str |
 
 
 def _srmr(root: Array, loadings: Array, uniquenesses: Array) -> float:
-    """Expand ‖RᵀR − ΛΛᵀ − U‖² into traces, which need no p x p matrix."""
     p = len(uniquenesses)
-    left = 1 - column_squares(loadings.T)
-    common = [root @ root.T, root @ loadings, loadings.T @ loadings]
-    off_diagonal = np.dot([1, -2, 1], [np.vdot(each, each) for each in common]) - left @ left
-    squares = max(off_diagonal, 0) / 2 + ((left - uniquenesses) ** 2).sum()
+    on_diagonal = 1 - column_squares(loadings.T) - uniquenesses
+    squares = residual_squares(root, loadings).sum().clip(0) / 2 + on_diagonal @ on_diagonal
     return math.sqrt(squares / (p * (p + 1) / 2))

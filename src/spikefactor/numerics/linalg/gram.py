@@ -17,6 +17,21 @@ def column_squares(matrix: Array) -> Array:
     return np.einsum("ij,ij->j", matrix, matrix)
 
 
+def unit_columns(matrix: Array) -> Array:
+    """Return the matrix with each column at length one, or zero as it was."""
+    return matrix / np.sqrt(column_squares(matrix)).clip(np.finfo(float).tiny)
+
+
+def residual_squares(root: Array, loadings: Array) -> Array:
+    """Return each column's sum of squares in RᵀR − ΛΛᵀ, off the diagonal, with no p x p matrix.
+
+    With A = [R; Λᵀ] and J = diag(I, −I) that matrix is AᵀJA, so column j has aⱼᵀ J AAᵀ J aⱼ.
+    """
+    stacked, signed = np.vstack([root, loadings.T]), np.vstack([root, -loadings.T])
+    squares = np.vecdot(signed.T, signed.T @ (stacked @ stacked.T))
+    return squares - np.vecdot(signed.T, stacked.T) ** 2
+
+
 def scaled_gram(root: Array, scales: Array) -> Array:
     """Return R diag(scales)² Rᵀ, with no copy of R and no work for a scale of zero."""
     rows = len(root)
