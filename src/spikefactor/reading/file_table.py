@@ -8,13 +8,14 @@ from pathlib import Path
 from spikefactor.errors import DataError
 from spikefactor.reading.formats import expression, spss_and_stata, typed_tables, workbooks
 from spikefactor.reading.formats.delimited import split_text
+from spikefactor.reading.formats.text import decoded
 from spikefactor.reading.layout import printed_matrix
-from spikefactor.reading.layout.header import GLANCE, given_lines
+from spikefactor.reading.layout.header import given_lines
 from spikefactor.reading.layout.numerals import decimal_mark
+from spikefactor.reading.layout.records import GLANCE
 from spikefactor.reading.layout.tables import tabulate
 from spikefactor.reading.layout.transposing import without_word_lines
 from spikefactor.reading.sheet import Record, Request, Sheet, refuse_layout
-from spikefactor.reading.unpacking import require_text
 from spikefactor.sample.screening.square_matrix import refuse_square_matrix
 
 # Unless its line is given, the header must lie within this many records.
@@ -33,28 +34,27 @@ TYPED_READERS: dict[str, Callable[[bytes, Request], Sheet]] = {
 }
 
 
-def file_table(content: bytes, suffix: str, request: Request, lines: dict[str, list[str]]) -> Sheet:
-    """Return a file's table. In a transposed file, the named lines of words go to `lines`."""
+def file_table(content: bytes, suffix: str, request: Request) -> Sheet:
+    """Return a file's table."""
     if suffix in TYPED_READERS:
         refuse_layout(request, f"A {suffix} file")
         return TYPED_READERS[suffix](content, request)
     if suffix in workbooks.SUFFIXES:
         records, notes = workbooks.workbook_records(content, request.sheet)
         try:
-            table = _from_records(records, request, lines)
+            table = _from_records(records, request)
         except DataError as error:
             raise DataError(" ".join([str(error), *notes])) from None
         return table._replace(notes=notes + table.notes)
     refuse_layout(Request(sheet=request.sheet), "The file")
-    require_text(content, suffix)
     is_geo = expression.GEO_START.match(content)
     separator = request.separator or ("\t" if is_geo else None)
-    records, separator = split_text(content, request.encoding, separator)
+    records, separator = split_text(decoded(content, suffix, request.encoding), separator)
     if is_geo or expression.GCT_START.match(content):
         refuse_layout(request, "A GCT or GEO file")
         reader = expression.read_geo if is_geo else expression.read_gct
         return reader(records, request.decimal or ("," if separator == ";" else "."))
-    return _from_records(records, request._replace(separator=separator), lines)
+    return _from_records(records, request._replace(separator=separator))
 
 
 @contextmanager
@@ -74,12 +74,11 @@ def explaining(path: Path) -> Iterator[None]:
         ) from error
 
 
-def _from_records(
-    records: Iterator[Record], request: Request, lines: dict[str, list[str]]
-) -> Sheet:
+def _from_records(records: Iterator[Record], request: Request) -> Sheet:
     if request.n_obs is not None:
         refuse_layout(request._replace(sheet=None), "A matrix")
         return printed_matrix.read_matrix(list(records))
+    lines: dict[str, Record] = {}
     if request.transpose and request.named:
         records = without_word_lines(records, request.named, lines)
     head = list(islice(records, HEAD_RECORDS + max(given_lines(request.header) or [0])))
@@ -90,6 +89,5 @@ def _from_records(
         if matrix is not None:
             refuse_square_matrix(matrix)
     cells = chain.from_iterable(record[:GLANCE] for record in head)
-    return tabulate(
-        head, records, request.decimal or decimal_mark(cells, request.separator), request
-    )
+    decimal = request.decimal or decimal_mark(cells, request.separator)
+    return tabulate(head, records, decimal, request)._replace(lines=lines)

@@ -128,14 +128,13 @@ def _read(
     if path.is_dir():
         refuse_unless_rows(request, "A folder")
         return Sample.from_rows(path, **options), None
-    lines: dict[str, list[str]] = {}
     is_h5ad = ".h5ad" in map(str.lower, path.suffixes[-2:])
     with explaining(path):
-        found = read_h5ad(path, request) if is_h5ad else file_table(*unpack(path), request, lines)
+        found = read_h5ad(path, request) if is_h5ad else file_table(*unpack(path), request)
     if request.n_obs is not None:
         sample = _matrix_sample(found.frame, request.n_obs, request.repair, options)
         return noting_first(sample, found.notes), None
-    found = found if is_h5ad else _oriented(found, request, options, lines)
+    found = found if is_h5ad else _oriented(found, request, options)
     if request.covariates_file is not None:
         found, options["covariates"] = with_sample_sheet(found, request, options)
     frame, groups = _split_off_groups(found.frame, request.groups, options)
@@ -170,12 +169,10 @@ def _split_off_groups(
     return frame if has_role else frame.drop(columns=groups.name), groups
 
 
-def _oriented(
-    table: Sheet, request: Request, options: dict[str, Any], lines: dict[str, list[str]]
-) -> Sheet:
+def _oriented(table: Sheet, request: Request, options: dict[str, Any]) -> Sheet:
     """Return the table without its totals, and with a labelled row for each observation."""
     has_labels = not isinstance(table.frame.index, pd.RangeIndex)
-    if request.screen and table.annotations is None:
+    if request.screen and not table.features_in_rows:
         missing = options.get("missing")
         codes = missing.values() if isinstance(missing, Mapping) else [missing]
         declared = {code: each for given in codes for code, each in declare(given, ()).items()}
@@ -185,14 +182,14 @@ def _oriented(
         if notes:
             frame = without_rows(table.frame, summaries)
             frame = frame if has_labels else frame.reset_index(drop=True)
-            table = Sheet(frame, table.labels, table.notes + notes)
-    if request.transpose is None and table.annotations is not None:
+            table = table._replace(frame=frame, notes=table.notes + notes)
+    if request.transpose is None and table.features_in_rows:
         text = "Took the file's rows for the features, as its format has them."
         table = table._replace(notes=[*table.notes, Note(Kind.LAYOUT, text)])
     elif not request.transpose:
         is_wanted = request.screen and not has_labels and options.get("index") is None
         return _labelled(table, request.named) if is_wanted else table
-    return transposed(table, options.get("missing"), lines, request.named)
+    return transposed(table, options.get("missing"), request.named)
 
 
 def _labelled(table: Sheet, named: Sequence[object]) -> Sheet:

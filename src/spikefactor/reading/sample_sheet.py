@@ -20,7 +20,7 @@ def with_sample_sheet(table: Sheet, request: Request, options: dict[str, Any]) -
     path = Path(request.covariates_file or "").expanduser()
     with explaining(path):
         plainly = Request(screen=False, holds_text=True)
-        sheet = file_table(*unpack(path), plainly, {}).frame.dropna(how="all")
+        sheet = file_table(*unpack(path), plainly).frame.dropna(how="all")
     sheet = (
         sheet if sheet.index.name is None and sheet.index.dtype.kind == "i" else sheet.reset_index()
     )

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -46,13 +46,15 @@ class Request(NamedTuple):
 class Sheet(NamedTuple):
     """A file's table, with the labels of its columns and notes on how it was read.
 
-    `annotations` is for a file whose columns are observations. It has a row for each of them.
+    `lines` describe the observations, where those are the file's columns. Some formats say so
+    themselves, and have `features_in_rows`.
     """
 
     frame: pd.DataFrame
     labels: dict[str, str]
     notes: list[Note]
-    annotations: pd.DataFrame | None = None
+    lines: Mapping[str, Record] = {}
+    features_in_rows: bool = False
 
 
 def names_in(*uses: object) -> list[Any]:

@@ -2,19 +2,14 @@
 
 import csv
 import io
-import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
-
-from charset_normalizer import from_bytes
 
 from spikefactor.errors import DataError
 from spikefactor.reading.layout.numerals import is_number
 from spikefactor.reading.sheet import Record
 
-# What spreadsheets save, in order of preference. Any other encoding must be named.
-ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252"]
 # In order of preference when two split the text equally well.
 SEPARATORS = "\t;|,"
 WHITESPACE = " "
@@ -24,15 +19,8 @@ TRIAL_LINES, TRIAL_WIDTH = 60, 2000
 FEWEST_REPEATS = 3
 
 
-def split_text(
-    content: bytes, encoding: str | None, separator: str | None
-) -> tuple[Iterator[Record], str]:
-    """Return the records of a text file, and the separator, which is found if none is given."""
-    if encoding is None:
-        # A table of numbers is no prose, so how messy an encoding makes it look says nothing.
-        possible = from_bytes(content, cp_isolation=ENCODINGS, threshold=math.inf)
-        encoding = min((each.encoding for each in possible), key=ENCODINGS.index, default="utf_8")
-    text = content.decode(encoding).strip("\ufeff\x1a\0")
+def split_text(text: str, separator: str | None) -> tuple[Iterator[Record], str]:
+    """Return the records of a text, and the separator, which is found if none is given."""
     if not text.strip():
         raise DataError("The file is empty. Pass a file with a table in it.")
     stream = io.TextIOWrapper(io.BytesIO(text.encode()), encoding="utf-8", newline=None)

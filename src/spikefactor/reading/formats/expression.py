@@ -4,16 +4,12 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import islice, takewhile
 
-import pandas as pd
-
 from spikefactor.errors import DataError
 from spikefactor.reading.layout.row_buffer import Cells
 from spikefactor.reading.sheet import Record, Sheet, distinct_names
 
 GCT_START = re.compile(rb"(\xef\xbb\xbf)?\"?#1\.[23]\b")
 GEO_START = re.compile(rb"(\xef\xbb\xbf)?\"?(![Ss]eries_|!Sample_|\^DATABASE|\^DATASET)")
-# What the Broad Institute's tools write for an annotation that is missing.
-NO_ANNOTATION = ["", "na", "NA", "-666", "-666.0"]
 
 
 def read_gct(records: Iterator[Record], decimal: str) -> Sheet:
@@ -67,19 +63,18 @@ def _matrix(
     decimal: str,
 ) -> Sheet:
     """Return the genes by the samples, whose values start in the column `first`."""
-    cells, genes, size = Cells(), [], len(samples)
+    size = len(samples)
+    cells, genes = Cells(size), []
     for record in records:
         genes.append(record[0])
-        cells.add(record[first : first + size], size)
+        cells.add(record[first:])
     if not genes:
         raise DataError(
             "The file describes the samples but has no table of values. For a sequencing study, "
             "GEO keeps the counts in a supplementary file. Read that one."
         )
     names, notes = distinct_names(samples)
-    frame = cells.to_frame(size, decimal).reindex(range(len(genes)))
-    annotations = pd.DataFrame(
-        {key: pd.Series(line[:size]) for key, line in lines.items()}, range(size)
-    )
-    annotations = annotations.mask(annotations.isin(NO_ANNOTATION))
-    return Sheet(frame.set_axis(genes).set_axis(names, axis=1), {}, notes, annotations)
+    frame = cells.to_frame(decimal).reindex(range(len(genes)))
+    lines = {key: [*line, *[""] * size][:size] for key, line in lines.items()}
+    frame = frame.set_axis(genes).set_axis(names, axis=1)
+    return Sheet(frame, {}, notes, lines, features_in_rows=True)

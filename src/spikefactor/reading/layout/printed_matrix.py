@@ -10,7 +10,7 @@ from spikefactor.errors import DataError
 from spikefactor.notes import Kind, Note
 from spikefactor.numerics.arrays import Array
 from spikefactor.reading.layout.numerals import MINUS
-from spikefactor.reading.layout.tables import trailing_blanks
+from spikefactor.reading.layout.records import trimmed
 from spikefactor.reading.sheet import Record, Sheet
 
 # A number with any marks of significance, or in brackets if it is a reliability on the diagonal.
@@ -77,11 +77,7 @@ def _line(record: Record) -> Line:
     """Take the name off a record, and its running number off the name."""
     start = int(len(record) > 1 and bool(ORDINAL.fullmatch(record[0])) and not _is_entry(record[1]))
     end = next((j for j in range(start, len(record)) if _is_entry(record[j])), len(record))
-    return Line(re.sub(r"^\(?\d+[.)]\s+", "", " ".join(record[start:end])), _trimmed(record[end:]))
-
-
-def _trimmed(cells: list[str]) -> list[str]:
-    return cells[: len(cells) - trailing_blanks(cells)] if any(cells) else []
+    return Line(re.sub(r"^\(?\d+[.)]\s+", "", " ".join(record[start:end])), trimmed(record[end:]))
 
 
 def _counts_up(cells: list[str]) -> bool:
@@ -131,7 +127,7 @@ def _without_statistics(header: Record, lines: list[Line]) -> list[Line]:
     start = len(match[1] or "")
     if match[3]:
         lines = [Line(name, cells[: -len(match[3])]) for name, cells in lines]
-    return [Line(name, _trimmed(cells[start:])) for name, cells in lines]
+    return [Line(name, trimmed(cells[start:])) for name, cells in lines]
 
 
 def _lacks_diagonal(lines: list[Line]) -> bool:

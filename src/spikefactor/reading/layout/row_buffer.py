@@ -16,17 +16,17 @@ CELL_END, RECORD_END = "\x1f", "\x1e"
 class Cells:
     """The rows of one table. `firsts` holds each row's first cell."""
 
-    def __init__(self) -> None:
-        self.buffer = io.BytesIO()
+    def __init__(self, width: int) -> None:
+        self.width, self.buffer = width, io.BytesIO()
         self.firsts: list[str] = []
 
-    def add(self, record: Record, width: int) -> None:
-        """Add a row, with empty cells after it if it is short."""
-        padding = CELL_END * (width - max(len(record), 1))
-        self.buffer.write((CELL_END.join(record) + padding + RECORD_END).encode())
+    def add(self, record: Record) -> None:
+        """Add a row, cut to the width or filled up with empty cells."""
+        padding = CELL_END * (self.width - max(len(record), 1))
+        self.buffer.write((CELL_END.join(record[: self.width]) + padding + RECORD_END).encode())
         self.firsts.append(record[0] if record else "")
 
-    def to_frame(self, width: int, decimal: str) -> pd.DataFrame:
+    def to_frame(self, decimal: str) -> pd.DataFrame:
         """Return the rows under numbered columns, each as numbers if it holds nothing else."""
         self.buffer.seek(0)
         frame = pd.read_csv(
@@ -34,7 +34,7 @@ class Cells:
             sep=CELL_END,
             lineterminator=RECORD_END,
             quoting=csv.QUOTE_NONE,
-            names=range(width),
+            names=range(self.width),
             decimal=decimal,
             keep_default_na=False,
             na_values=["", "NA", "NaN", "null"],

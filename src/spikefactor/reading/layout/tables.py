@@ -1,7 +1,6 @@
 """Sort a file's records into tables, and the titles and notes between them."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from itertools import chain
 
 import numpy as np
@@ -10,17 +9,15 @@ import pandas as pd
 from spikefactor.errors import DataError, list_names
 from spikefactor.notes import Kind, Note
 from spikefactor.reading.layout.header import (
-    GLANCE,
-    IsValue,
-    filled,
+    Header,
     find_header,
+    fitted_names,
     given_lines,
-    is_comment,
-    is_missing,
+    repeats,
     tidy,
-    value_test,
 )
 from spikefactor.reading.layout.numerals import is_number
+from spikefactor.reading.layout.records import RowPattern, filled, is_missing, trimmed
 from spikefactor.reading.layout.row_buffer import Cells, without_rows
 from spikefactor.reading.sheet import Record, Request, Sheet, Tables, distinct_names
 from spikefactor.sample.screening.first_rows import NEARLY_ALL, is_numeric_header
@@ -34,41 +31,51 @@ MOST_LISTED, TITLE_LENGTH = 20, 70
 SHORTEST_DATE = 4
 
 
-@dataclass(eq=False)
 class Block:
-    """One table of a file, with the number of its first row's line and its header's records."""
+    """One table of a file, from the lines `above` it and the number of its first row's `line`."""
 
-    title: str
-    line: int
-    names: list[str]
-    labels: list[str]
-    above: list[Record]
-    skipped: list[int]
-    first: Record = field(default_factory=list)
-    cells: Cells = field(default_factory=Cells)
-    short: list[int] = field(default_factory=list)
-    overlong: Line | None = None
+    def __init__(self, header: Header, pattern: RowPattern, above: list[Line], line: int) -> None:
+        self.header, self.pattern, self.line = header, pattern, line
+        titles = {n: each for n, each in above if filled(each) and each not in header.records}
+        self.title = tidy(" ".join(titles[max(titles)]))[:TITLE_LENGTH] if titles else ""
+        self.skipped, self.short = list(titles), list[int]()
+        self.cells, self.needed = Cells(len(header.names)), len(trimmed(header.names))
+        self.first: Record = []
+        self.overlong: Line | None = None
 
     def __len__(self) -> int:
         return len(self.cells.firsts)
 
+    def add(self, line: int, record: Record) -> None:
+        """Add a row, and remember if it is too short or too long."""
+        self.first = self.first or record
+        if len(record) < self.needed:
+            self.short.append(line)
+        elif filled(record[self.cells.width :]):
+            self.overlong = self.overlong or (line, record)
+        self.cells.add(record)
+
+    def pass_over(self, lines: list[Line]) -> None:
+        """Keep the place of rows that have no value, and skip the other lines."""
+        for line, record in lines:
+            if len(record) >= self.needed and all(map(is_missing, record)):
+                self.cells.add([])
+            elif filled(record):
+                self.skipped.append(line)
+
+    def has_row(self, record: Record, previous: Record | None) -> bool:
+        """Whether a record is a row, and not the header again, be that one of numbers."""
+        if previous is not None and record[1:] == self.first[1:] and _are_names(record):
+            return False
+        return record not in self.header.records and self.pattern.is_row(record, previous)
+
 
 def tabulate(head: list[Record], rest: Iterable[Record], decimal: str, request: Request) -> Sheet:
     """Return the table of a file, whose first records are enough to find its header."""
-    given, is_value = given_lines(request.header), value_test(head)
-    if request.holds_text:
-        given, is_value = [0], bool
-    header = find_header(head, is_value, given)
-    lines = enumerate(head[: header.end], 1)
-    titles = [
-        (line, record) for line, record in lines if filled(record) and record not in header.records
-    ]
-    names = _fit_names(header.names, header.body or head[header.end :])
-    block = Block(
-        _title(titles), header.end + 1, names, header.labels, header.records, [*dict(titles)]
-    )
-    blocks = _split(enumerate(chain(head[header.end :], rest), header.end + 1), block, is_value)
-    chosen, notes = _choose(blocks, request.table)
+    given = [0] if request.holds_text else given_lines(request.header)
+    block = _first_block(head, given, holds_text=request.holds_text)
+    lines = enumerate(chain(head[block.line - 1 :], rest), block.line)
+    chosen, notes = _choose(_split(lines, block), request.table)
     sheets = [_sheet(each, decimal, is_judged=given is None) for each in chosen]
     frames = [each.frame for each in sheets]
     frame = pd.concat(frames, ignore_index=True) if frames[1:] else frames[0]
@@ -76,111 +83,79 @@ def tabulate(head: list[Record], rest: Iterable[Record], decimal: str, request: 
     return Sheet(frame, sheets[0].labels, notes)
 
 
-def trailing_blanks(record: Record) -> int:
-    """Count the empty cells after a record's last filled one."""
-    return next((count for count, cell in enumerate(reversed(record)) if cell.strip()), 0)
+def _first_block(head: list[Record], given: list[int] | None, *, holds_text: bool) -> Block:
+    """Pass over the titles, which fill few cells, and take the lines up to the first row."""
+    start = given[0] if given else 0
+    if not head[start:]:
+        raise DataError("The file has no table from that header= on. Lines are counted from 0.")
+    pattern = RowPattern.learn(head[start:], holds_text=holds_text)
+    start = next(line for line in range(start, len(head)) if pattern.is_full(head[line]))
+    # One word is enough to make a header of a first line that repeats no value: "id,2019,2020".
+    cells = pattern.typed_cells(head[start])
+    values = list(filter(pattern.is_value, cells))
+    has_word = given is None and len(set(values)) == len(values) < len(cells)
+    end = max([start, *given]) + 1 if given else start + has_word
+    while given != [] and end < len(head) and not pattern.is_row(head[end], head[end - 1]):
+        end += 1
+    # Rows that lack most of their values are no titles, and those that lack all are no header.
+    while end > start + 1 and all(map(is_missing, head[end - 1])):
+        end -= 1
+    while 0 < end <= start and _is_sparse_row(head[end - 1], pattern.width):
+        end -= 1
+    header = find_header(head[:end] if end > start else [], pattern, start if given else None)
+    return Block(header, pattern, list(enumerate(head[:end], 1)), end + 1)
 
 
-def _title(lines: list[Line]) -> str:
-    return tidy(" ".join(lines[-1][1]))[:TITLE_LENGTH] if lines else ""
+def _is_sparse_row(record: Record, width: int) -> bool:
+    cells = [cell for cell in record if not is_missing(cell)]
+    return len(record) == width and bool(cells) and all(map(is_number, cells))
 
 
-def _fit_names(header: Record | None, body: list[Record]) -> list[str]:
-    """Return a name for every cell of a row. R leaves the column of row names out of the header."""
-    width = len(body[0]) if body else 0
-    if header is None:
-        return [str(position) for position in range(width)]
-    names = list(map(tidy, header))
-    names[0] = names[0].removeprefix("# ")
-    if len(names) == width - 1 and any(row[-1].strip() for row in body if len(row) == width):
-        return ["", *names]
-    return names
+def _are_names(record: Record) -> bool:
+    return filled(record) > 1 and repeats(record) <= (1 - NEARLY_ALL) * filled(record)
 
 
-def _split(lines: Iterable[Line], block: Block, is_value: IsValue) -> list[Block]:
+def _split(lines: Iterable[Line], block: Block) -> list[Block]:
     """Give each row to its table. The lines since the last row decide whether a new one starts."""
     blocks, between = [block], list[Line]()
-    needed = len(block.names) - trailing_blanks(block.names)
     for line, record in lines:
-        if not _is_row(record, block, needed, is_value, after_break=bool(between)):
+        if not block.has_row(record, between[-1][1] if between else None):
             between.append((line, record))
             continue
-        new = _next_table(block, between, (line, record), is_value) if between else None
-        if new is not None:
+        if between and (new := _next_block(block, between, (line, record))) is not None:
             blocks.append(block := new)
-            needed = len(block.names) - trailing_blanks(block.names)
-        elif between:
-            for number, other in between:
-                if len(other) >= needed and all(map(is_missing, other)):
-                    block.cells.add([], len(block.names))
-                elif filled(other):
-                    block.skipped.append(number)
-        between, width = [], len(block.names)
-        block.first = block.first or record
-        if len(record) > width and filled(record[width:]):
-            block.overlong = block.overlong or (line, record)
-        if len(record) < needed:
-            block.short.append(line)
-        block.cells.add(record[:width], width)
+        else:
+            block.pass_over(between)
+        between = []
+        block.add(line, record)
     block.skipped += [line for line, record in between if not all(map(is_missing, record))]
     return blocks
 
 
-def _is_row(
-    record: Record, block: Block, width: int, is_value: IsValue, *, after_break: bool
-) -> bool:
-    """Whether a record is an observation, and not a header, a title or a remark."""
-    if not any(map(is_value, record)) or record in block.above:
-        return False
-    if len(record) >= width and not after_break:
-        return True
-    if (len(record) < width and is_comment(record)) or _is_heading(record, block, is_value):
-        return False
-    first = next(cell for cell in record if cell.strip())
-    is_short = len(record) <= width / 2 or (after_break and filled(record) <= min(2, width / 3))
-    return not is_short or (is_number(first) and len(record) > 1)
-
-
-def _is_heading(record: Record, block: Block, is_value: IsValue) -> bool:
-    """Whether a record is the table's header again, or has different words over most columns."""
-    names = [cell for cell in record[:GLANCE] if not is_missing(cell)]
-    if len(names) < 2 or len(set(names)) < NEARLY_ALL * len(names):
-        return False
-    if any(record[1:] == header[1:] for header in block.above or [block.first]):
-        return True
-    # Words count only where the rows have values, since a row may hold much text.
-    typed = [
-        cell for cell, other in zip(record, block.first[:GLANCE], strict=False) if is_value(other)
-    ]
-    words = [cell for cell in typed if not (is_value(cell) or is_missing(cell))]
-    return 2 * len(words) > len(typed) and not is_comment(record)
-
-
-def _next_table(block: Block, between: list[Line], row: Line, is_value: IsValue) -> Block | None:
+def _next_block(block: Block, between: list[Line], row: Line) -> Block | None:
     """Start a table at a header that is new or set apart, or where the first date comes again."""
-    (line, record), firsts = row, block.cells.firsts
-    wide = [other for _, other in between if len(other) >= len(record) - 1]
-    headings = [other for other in wide if _is_heading(other, block, is_value)]
+    (line, record), firsts, header = row, block.cells.firsts, block.header
+    others = [other for _, other in between]
+    headings = [each for each in others if len(each) >= len(record) - 1 and _are_names(each)]
     restarts = (
         len(block) >= FEWEST_ROWS
         and len(record[0]) >= SHORTEST_DATE
         and record[0] == firsts[0]
         and firsts.count(record[0]) == 1
     )
-    is_repeated = all(other in block.above for _, other in between)
+    is_repeated = all(other in header.records for other in others)
     if not len(block) or not (restarts or (headings and not is_repeated)):
         return None
-    named = block.above + headings
-    title = _title([(n, other) for n, other in between if filled(other) and other not in named])
-    if not headings or headings[0] in block.above:
-        return Block(title, line, block.names, block.labels, block.above, [])
-    return Block(title, line, _fit_names(headings[0], [record]), [], headings[:1], [])
+    if not headings or headings[-1] in header.records:
+        return Block(header, block.pattern, between, line)
+    pattern = RowPattern.of_rows([record], block.pattern.is_value, filled(headings[-1]))
+    return Block(find_header(others, pattern), pattern, between, line)
 
 
 def _choose(blocks: list[Block], wanted: Tables | None) -> tuple[list[Block], list[Note]]:
     """Return the tables asked for, by position or by title. A few rows beside a table are none."""
     longest = max(blocks, key=len)
-    tables = [each for each in blocks if len(each) >= FEWEST_ROWS or each.names == longest.names]
+    tables = [each for each in blocks if len(each) >= FEWEST_ROWS or each.header == longest.header]
     if not len(longest):
         raise DataError("The file has a header but no rows. Pass a table of observations.")
     longest.skipped += [
@@ -216,19 +191,19 @@ def _position(entry: str, tables: list[Block]) -> int | None:
 
 def _sheet(block: Block, decimal: str, *, is_judged: bool) -> Sheet:
     """Parse a table, and name its columns."""
-    names, texts = block.names, []
+    (names, labels, records), texts = block.header, []
     if block.overlong:
         line, record = block.overlong
         raise DataError(
             f"Line {line} has {len(record)} cells, but the table has {len(names)} columns. Look "
             "there for a separator that lacks its quotes."
         )
-    frame = block.cells.to_frame(len(names), decimal)
-    if not block.above and is_judged and is_numeric_header(frame, block.line):
-        names = _fit_names(block.first, [block.first])
+    frame = block.cells.to_frame(decimal)
+    if not records and is_judged and is_numeric_header(frame, block.line):
+        names = fitted_names(block.first, block.pattern)
         frame = without_rows(frame, np.arange(len(frame)) == 0).reset_index(drop=True)
         texts.append(f"Took the numbers in line {block.line} for the columns' names.")
-    elif not block.above:
+    elif not records:
         texts.append("The file has no header, so its columns are numbered.")
     if block.skipped:
         texts.append(
@@ -241,7 +216,6 @@ def _sheet(block: Block, decimal: str, *, is_judged: bool) -> Sheet:
     frame.columns, notes = distinct_names(
         names[j] or ("" if j == used[0] else f"Unnamed: {j}") for j in used
     )
-    below = [block.labels[j] for j in used if j < len(block.labels)]
-    pairs = zip(frame.columns, below, strict=False)
-    labels = {name: text for name, text in pairs if text not in ("", name, "Response")}
-    return Sheet(frame, labels, [*(Note(Kind.LAYOUT, text) for text in texts), *notes])
+    pairs = zip(frame.columns, (labels[j] for j in used if j < len(labels)), strict=False)
+    described = {name: text for name, text in pairs if text not in ("", name, "Response")}
+    return Sheet(frame, described, [*(Note(Kind.LAYOUT, text) for text in texts), *notes])

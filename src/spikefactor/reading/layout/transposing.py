@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from spikefactor.errors import DataError
-from spikefactor.reading.layout.header import is_missing
 from spikefactor.reading.layout.numerals import is_number
+from spikefactor.reading.layout.records import is_missing
 from spikefactor.reading.layout.row_buffer import numbers_if_all
 from spikefactor.reading.sheet import Record, Sheet, distinct_names
 from spikefactor.sample.frames import Missing, as_numbers, column_names, declare
@@ -19,6 +19,8 @@ from spikefactor.sample.table import left_out
 GENE_POSITION = re.compile(r"(?i)chr(om(osome)?)?|start|end|strand|(gene[\W_]?)?length|entrez.*")
 # Lines in which HTSeq and STAR count the reads that they gave to no gene.
 NO_GENE = re.compile(r"__[a-z_]+|N_(unmapped|multimapping|noFeature|ambiguous)")
+# What the Broad Institute's tools write for an annotation that is missing.
+NO_ANNOTATION = ["", "na", "NA", "-666", "-666.0"]
 
 
 def without_word_lines(
@@ -31,9 +33,7 @@ def without_word_lines(
         yield record
 
 
-def transposed(
-    table: Sheet, missing: Missing | None, lines: dict[str, list[str]], named: Sequence[object]
-) -> Sheet:
+def transposed(table: Sheet, missing: Missing | None, named: Sequence[object]) -> Sheet:
     """Turn rows into features, and add the annotations of the observations that are named."""
     frame, notes = table.frame, [*table.notes]
     located = [name for name in frame.columns[1:] if GENE_POSITION.fullmatch(str(name))]
@@ -50,7 +50,7 @@ def transposed(
     declared = {} if isinstance(missing, Mapping) else declare(missing, names)
     values, texts = as_numbers(frame, declared)
     features, spare = frame.index, texts
-    if table.annotations is None:
+    if not table.features_in_rows:
         spare = sorted({*texts, *find_ids(values, names)})
     annotations = [names[position] for position in spare]
     if spare and isinstance(features, pd.RangeIndex):
@@ -64,14 +64,13 @@ def transposed(
     if unassigned := list(filter(NO_GENE.fullmatch, distinct)):
         turned = turned.drop(columns=unassigned)
         notes.append(left_out("as reads of no gene", unassigned))
-    for name, words in lines.items():
+    for name, words in table.lines.items():
         if len(words) != len(index):
             raise DataError(
                 f"The line {name} has {len(words):,} values for {len(index):,} observations. "
                 "Give one for each, and leave its other cells empty."
             )
-        turned[name] = words
-    for name, column in () if table.annotations is None else table.annotations.items():
         if name in named:
-            turned[name] = numbers_if_all(column).to_numpy()
+            column = pd.Series(words, index, "str")
+            turned[name] = numbers_if_all(column.mask(column.isin(NO_ANNOTATION)))
     return Sheet(turned, {}, notes + renamed)

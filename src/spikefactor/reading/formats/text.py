@@ -1,0 +1,60 @@
+"""A file's bytes as text, or else the name of the format that they have."""
+
+import re
+
+from charset_normalizer import from_bytes
+
+from spikefactor.errors import DataError
+
+# What spreadsheets save. Any other encoding must be named.
+ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252"]
+# How files that are no delimited text begin, or else their suffixes.
+OTHER_FORMATS = {
+    "a Parquet (.parquet)": rb"PAR1",
+    "a Feather (.feather)": rb"ARROW1",
+    "an SPSS (.sav)": rb"\$FL[23]",
+    "a Stata (.dta)": rb"<stata_dta>",
+    "a NumPy (.npy)": rb"\x93NUMPY",
+    "an R data": (".rds", ".rda", ".rdata"),
+    "a SAS": (".sas7bdat", ".xpt"),
+    "a MATLAB": (".mat",),
+    "a pickle": (".pkl", ".pickle"),
+    "a Word": (".doc", ".docx"),
+    "an archive": (".tar", ".tgz", ".7z", ".rar"),
+    "a gzip (.gz)": rb"\x1f\x8b",
+    "a ZIP (.zip) or Excel (.xlsx)": rb"PK\x03\x04",
+    "an old Excel (.xls)": rb"\xd0\xcf\x11\xe0",
+    "an HDF5": rb"\x89HDF",
+    "a netCDF": rb"CDF[\x01\x02\x05]",
+    "an SQLite": rb"SQLite format",
+    "a PDF": rb"%PDF",
+    "a Matrix Market": rb"%%MatrixMarket",
+    "a JSON": rb'\s*(\[\s*[\[{]|\{\s*")',
+    "an HTML or XML": rb"(?i)\s*<(\?xml|!doctype|html|table)",
+}
+
+
+def decoded(content: bytes, suffix: str, encoding: str | None) -> str:
+    """Return a file's text, and refuse a file that has another format."""
+    for kind, sign in OTHER_FORMATS.items():
+        if re.match(sign, content) if isinstance(sign, bytes) else suffix in sign:
+            raise _other_format(kind, suffix)
+    # A table is no prose, so how its words look says nothing, and one character of it is judged.
+    found = (
+        content.decode(encoding)
+        if encoding
+        else from_bytes(content, steps=1, chunk_size=1, cp_isolation=ENCODINGS).best()
+    )
+    text = str(found).strip("\ufeff\x1a\0")
+    if "\0" in text or (found is None and b"\0" in content):
+        raise _other_format(f"a binary {suffix}".strip(), suffix)
+    if found is None:
+        raise DataError("The file is not Unicode or Western European text. Pass its encoding=.")
+    return text
+
+
+def _other_format(kind: str, suffix: str) -> DataError:
+    return DataError(
+        f"This is {kind} file, which is not read under the suffix {suffix!r}. Save the table as "
+        "CSV, Excel, Parquet, Feather, SPSS, Stata, NumPy or .h5ad, with the suffix of that format."
+    )
