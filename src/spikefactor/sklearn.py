@@ -16,6 +16,7 @@ from spikefactor.factor import factor_scores, fit_factors, largest_k
 from spikefactor.factor.scores.ordinal_likelihood import latent_bounds, log_probability
 from spikefactor.factor.scores.score_weights import SMALLEST_UNIQUENESS, WEIGHTS
 from spikefactor.numerics.arrays import DEFAULT_SEED, Array
+from spikefactor.numerics.linalg.roots import factor_precision
 from spikefactor.numerics.woodbury import ObservedRows
 from spikefactor.sample import Sample, dependent_features, table_of
 from spikefactor.sample.table import FEWEST_ROWS
@@ -136,8 +137,11 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         return common + np.diag(self.noise_variance_)
 
     def get_precision(self) -> Array:
-        """Return the inverse of `get_covariance`."""
-        return np.linalg.pinv(self.get_covariance(), hermitian=True)
+        """Return the inverse of `get_covariance`, with zeros for a column that never varied."""
+        check_is_fitted(self)
+        common = self.components_.T @ np.linalg.cholesky(self.factor_correlation_)
+        is_constant = ~common.any(axis=1) & ~(self.noise_variance_ > 0)
+        return factor_precision(common, np.where(is_constant, np.inf, self.noise_variance_))
 
     def score_samples(self, X: ArrayLike) -> Array:
         """Return the log-density of each row's observed values.

@@ -125,3 +125,10 @@ def test_factorability_of_uncorrelated_and_of_wide_data(simulate):
     assert (screened.kmo, screened.p_value) == (0.5, 1)
     with pytest.raises(DataError, match="more rows than features"):
         factorability(simulate(10, 20, 1))
+
+
+def test_the_precision_keeps_its_digits_in_a_heywood_case():
+    matrix = [[1, 0.8, 0.7], [0.8, 1, 0.5], [0.7, 0.5, 1]]
+    fit = fit_factors(Sample.from_covariance(matrix, n_obs=100), 1, method="minres")
+    assert fit.uniquenesses[0] == 0
+    assert_allclose(fit.implied_precision, np.linalg.inv(fit.implied_covariance), rtol=1e-10)

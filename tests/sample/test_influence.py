@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from spikefactor import Sample
 from spikefactor.datasets.simulate import simple_structure, simulate_factor
 from spikefactor.sample import influence_of, matrix_of, resample
+from spikefactor.sample.influence.units import unit_influence
 
 N_OBS = 2000
 LOWER = np.tril_indices(4)
@@ -58,7 +59,11 @@ def test_without_rows_the_theory_is_gaussian():
     assert_allclose(np.var(draws, axis=0), expected.diagonal() / 100, rtol=0.12)
 
 
-def test_directions_project_the_influence():
-    sample, directions = Sample.from_rows(ROWS + GAPS), np.arange(30.0).reshape(10, 3)
-    expected = influence_of(sample, standardize=True) @ directions
-    assert_allclose(influence_of(sample, standardize=True, directions=directions), expected)
+@pytest.mark.parametrize("missing", [0, GAPS])
+@pytest.mark.parametrize("clusters", [None, np.arange(len(ROWS)) // 4])
+def test_a_linear_functions_variance_follows_from_the_influence(missing, clusters):
+    sample = Sample.from_rows(ROWS + missing, clusters=clusters)
+    gradients = np.tril(np.arange(48.0).reshape(3, 4, 4))
+    influence = influence_of(sample, standardize=False) @ gradients[:, *LOWER].T
+    variances = unit_influence(sample, standardize=False).variances(gradients)
+    assert_allclose(variances, (influence**2).sum(axis=0) / len(influence) ** 2)

@@ -9,10 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from spikefactor.factor.estimators.solution import Solution, heywood_cases
-from spikefactor.factor.labels import (
-    BETWEEN_FEATURES,
-    labelled,
-)
+from spikefactor.factor.labels import BETWEEN_FEATURES, labelled
 from spikefactor.factor.rotation.alignment import variance_explained
 from spikefactor.factor.rotation.rotations import ROTATIONS, Rotated, Rotation
 from spikefactor.factor.scores.answers import Answers
@@ -20,6 +17,7 @@ from spikefactor.memory import require_square
 from spikefactor.notes import Note
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.linalg.gram import column_squares
+from spikefactor.numerics.linalg.roots import factor_precision
 from spikefactor.sample.frames import Codebook
 
 
@@ -175,7 +173,8 @@ class FactorModel:
     @property
     def implied_precision(self) -> xr.DataArray:
         """The inverse of `implied_covariance`."""
-        return self._square("implied_precision", np.linalg.inv(self._implied()))
+        require_square(len(self.features))
+        return self._square("implied_precision", factor_precision(*self.solution[:2]))
 
     @property
     def residuals(self) -> xr.DataArray:

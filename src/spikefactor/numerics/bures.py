@@ -3,6 +3,7 @@
 d²(A, B) = tr A + tr B − 2 tr (A^½ B A^½)^½. MDFA minimises d²(S, ΛΛᵀ + Ψ²) (Terada).
 """
 
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -82,6 +83,10 @@ def _square_root(matrix: ArrayLike, name: str) -> Array:
     allowance = ROUNDING * np.abs(array).max()
     if np.abs(array - array.T).max() > allowance:
         raise DataError(f"{name} is not symmetric. Give a covariance matrix.")
+    with suppress(np.linalg.LinAlgError):
+        root = np.linalg.cholesky(array)
+        if (root.diagonal() ** 2 > allowance).all():
+            return root
     values, vectors = np.linalg.eigh(array)
     if values[0] < -allowance:
         raise DataError(

@@ -8,9 +8,9 @@ from statistics import NormalDist
 import numpy as np
 
 from spikefactor.numerics.arrays import Array
-from spikefactor.numerics.linalg.gram import column_squares
 from spikefactor.numerics.linalg.roots import as_correlation
-from spikefactor.sample import Sample, influence_of, matrix_of
+from spikefactor.sample import Sample, matrix_of
+from spikefactor.sample.influence.units import unit_influence
 
 
 def log_errors(sample: Sample, signs: Array, loadings: Array) -> Array:
@@ -20,11 +20,8 @@ def log_errors(sample: Sample, signs: Array, loadings: Array) -> Array:
     as this linear one does, and takes its error.
     """
     covariance = matrix_of(sample, standardize=False)
-    rows, columns = np.tril_indices(len(signs))
     gradients = np.array([_of_alpha(covariance, signs), _of_omega(covariance, signs, loadings)])
-    directions = gradients[:, rows, columns] * np.where(rows == columns, 1, 2)
-    influence = influence_of(sample, standardize=False, directions=directions.T)
-    return np.sqrt(column_squares(influence)) / len(influence)
+    return np.sqrt(unit_influence(sample, standardize=False).variances(gradients))
 
 
 def interval(estimate: Array, log_error: Array, level: float) -> tuple[Array, Array]:

@@ -16,6 +16,7 @@ from spikefactor.numerics.covariance.row_influence import (
     moment_influence,
     row_blocks,
 )
+from spikefactor.numerics.linalg.gram import column_squares
 from spikefactor.sample.covariance.estimate import Estimate
 from spikefactor.sample.table import Table
 
@@ -68,6 +69,22 @@ class UnitInfluence:
     def matrices(self) -> Iterator[Array]:
         """Yield the units' p x p influences, in blocks."""
         return self.row_sums(self._matrices, self._units.size, 1)
+
+    def variances(self, gradients: Array) -> Array:
+        """Return the sampling variance of Σ_ij G_ij S_ij, for each of a stack of matrices G."""
+        products, flat = self.products, gradients.reshape(len(gradients), -1)
+
+        def of_rows(rows: np.ndarray) -> Array:
+            if products is None:
+                return self._matrices(rows).reshape(len(rows), -1) @ flat.T
+            values = products.values[rows]
+            centres = np.outer(products.multiples[rows], flat @ products.centre.ravel())
+            return np.vecdot(values @ gradients, values).T - centres
+
+        blocks = self.row_sums(
+            of_rows, self._units.size, 1 if products is None else FEWEST_IN_BLOCK
+        )
+        return np.sum([column_squares(block) for block in blocks], axis=0)
 
     def sums(self, linear: Callable[[Array], Array], width: int) -> Iterator[Array]:
         """Yield a linear function of the units' influences, whose values have `width` entries."""

@@ -17,27 +17,23 @@ def unit_influence(sample: Sample, *, standardize: bool) -> UnitInfluence:
     return UnitInfluence(sample._estimate, table, sample.dof, scale)
 
 
-def influence_of(sample: Sample, *, standardize: bool, directions: Array | None = None) -> Array:
+def influence_of(sample: Sample, *, standardize: bool) -> Array:
     """Return each row's influence on the entries `np.tril_indices(p)` of the estimate.
 
     With I the result, their sampling covariance is IᵀI/len(I)². I has a row for each cluster
     if there are any. Without rows, it holds p(p + 1)/2 stand-ins that give the Gaussian value.
-    Given `directions`, with a row for each entry, the result is I @ directions, and I is
-    never held whole.
     """
     covariance, lower = matrix_of(sample, standardize=False), np.tril_indices(sample.n_features)
     units = unit_influence(sample, standardize=False)
-    width = len(lower[0]) if directions is None else directions.shape[1]
     require_memory(
-        2 * units.count * width,
+        2 * units.count * len(lower[0]),
         f"The influence of {units.count:,} rows on {len(lower[0]):,} covariances",
         "Select fewer features, or use the bootstrap.",
     )
 
-    def linear(matrices: Array) -> Array:
-        block = (standardised(matrices, covariance) if standardize else matrices)[:, *lower]
-        return block if directions is None else block @ directions
+    def triangles(matrices: Array) -> Array:
+        return (standardised(matrices, covariance) if standardize else matrices)[:, *lower]
 
-    result = np.vstack(list(units.sums(linear, width)))
+    result = np.vstack(list(units.sums(triangles, len(lower[0]))))
     result *= units.count
     return result
