@@ -107,6 +107,7 @@ def test_rank_takes_one_rule_or_all(as_json):
         (["rank", SURVEY, "--report", "absent/report.html"], "no folder"),
         (["rank", SURVEY, "--tables", "tables.doc"], ".xlsx"),
         (["rank", SURVEY, "--save", "a.csv", "--tables", "a.csv"], "overwrite"),
+        (["fit", SURVEY, "-k2", "--covariates-file=a.csv", "--scores=a.csv"], "overwrite"),
         (["rank", SURVEY, "--repair"], "Add --n-obs"),
         (["fit", SURVEY, "-k2", "--rotation", "target"], "another --rotation."),
         (["fit", SURVEY], "-k"),

@@ -24,7 +24,9 @@ def check_outputs(options: Namespace) -> None:
     from spikefactor.report.export import writer_for
     from spikefactor.storage.atomic import writable
 
-    taken = {Path(options.file).expanduser().resolve(): "the input"} if options.file else {}
+    flags = vars(options)
+    inputs = filter(None, [options.file, flags.get("covariates_file"), *(flags.get("key") or ())])
+    taken = {Path(each).expanduser().resolve(): "the input" for each in inputs}
     for name, path in paths.items():
         if (target := writable(path)) in taken:
             raise DataError(f"--{name} would overwrite {path}, {taken[target]}. Name another file.")
