@@ -108,9 +108,8 @@ def _fit(fit: FactorFit, tables: Tables) -> Report:
         "The factors": _factor_blocks(fit, tables, []),
         "How well they fit": _fit_blocks(fit),
     }
-    return Report(
-        "Factor analysis", _opening(fit), chapters, fit.notes, methods_paragraph.of_fit(fit)
-    )
+    text = f"{methods_paragraph.of_preparation(fit)} {methods_paragraph.of_fit(fit)}"
+    return Report("Factor analysis", _opening(fit), chapters, fit.notes, text)
 
 
 def _scales(scales: Scales, tables: Tables) -> Report:

@@ -8,7 +8,7 @@ import xarray as xr
 
 from spikefactor.factor import FactorFit
 from spikefactor.factor.estimators.registry import estimator_named
-from spikefactor.notes import Kind, Note
+from spikefactor.notes import Kind
 from spikefactor.rank.selection import SelectorComparison
 
 if TYPE_CHECKING:
@@ -26,12 +26,20 @@ ROTATION_SOURCES = {
     "bifactor": "Jennrich & Bentler, 2011",
 }
 OTHER_ROTATIONS = "see Browne, 2001"
+TRANSFORMS = {
+    "counts": "The counts were scaled to a common depth, and analysed as log(1 + x).",
+    "differences": "Series in levels were replaced by their changes.",
+    "returns": "Series in levels were replaced by their log returns.",
+}
 PREPARATION = {
-    Kind.TRANSFORMED: "The features were transformed before the analysis, as the notes describe.",
+    Kind.WEIGHTS: "The rows had case weights.",
+    Kind.COVARIATES: "Covariates were regressed out.",
+    Kind.CLUSTERS: "The rows came in clusters, which the tests and the sample size allow for.",
     Kind.STRAY_ROWS: "{count} stray rows, which lay far out in one direction, were left out.",
     Kind.PERSISTENCE: "Autocorrelation between successive rows was filtered out.",
     Kind.HEAVY_TAILS: "The tails were heavy, so the rows were weighted by a Student-t law.",
     Kind.LATENT: "The items were skewed, so their latent correlations were analysed.",
+    Kind.MISSING_VALUES: "{note}",
 }
 LIBRARIES = ("spikefactor", "NumPy", "SciPy", "xarray", "PyMC", "nutpie", "ArviZ")
 
@@ -54,18 +62,20 @@ SCALES = (
     "The reliability of each scale's sum was estimated by alpha (Cronbach, 1951) and by omega, in "
     "its categorical form for ordinal items (Green & Yang, 2009)."
 )
-
-
-def of_preparation(notes: tuple[Note, ...]) -> list[str]:
-    """Say what `Sample.prepared` did to the rows."""
-    done = (note for note in notes if note.kind in PREPARATION)
-    return [PREPARATION[note.kind].format(count=len(note.names)) for note in done]
-
-
 LEVELS = (
     "Maximum-likelihood solutions with successive numbers of factors were rotated by oblimin, and "
     "linked by the correlations of their scores (Goldberg, 2006)."
 )
+
+
+def of_preparation(fit: FactorFit) -> str:
+    """Say what was done to the rows before they were counted and fitted."""
+    sentences = [TRANSFORMS[fit.transform]] if fit.transform in TRANSFORMS else []
+    for kind, sentence in PREPARATION.items():
+        if notes := [note for note in fit.notes if note.kind is kind]:
+            count = sum(len(note.names) for note in notes)
+            sentences.append(sentence.format(count=count, note=notes[-1]))
+    return " ".join(sentences)
 
 
 def of_rules(selectors: SelectorComparison) -> str:
@@ -125,7 +135,7 @@ def of_mixing(posteriors: list[xr.DataTree]) -> str:
 def of_analysis(analysis: "Analysis") -> str:
     """Describe the whole analysis, and give the seed that repeats it."""
     sentences = [
-        *of_preparation(analysis.sample.notes if analysis.sample else ()),
+        of_preparation(analysis.fit),
         RANK,
         of_rules(analysis.selectors),
         of_fit(analysis.fit),
@@ -146,7 +156,7 @@ def of_analysis(analysis: "Analysis") -> str:
             f"The fits were held against these posteriors: {'; '.join(analysis.checks.index)}.",
             of_sampling(list(analysis.posteriors.values())),
         ]
-    return " ".join([*sentences, f"The random seed was {analysis.random_seed}."])
+    return " ".join([*sentences, f"The random seed was {analysis.random_seed}."]).lstrip()
 
 
 def software() -> str:
