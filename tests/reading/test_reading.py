@@ -117,6 +117,7 @@ TEXTS = {
     "utf-16": CSV.encode("utf-16"),
     "windows": CSV.replace("\n", "\r\n").encode("cp1252"),
     "byte-order mark": CSV.encode("utf-8-sig"),
+    "byte-order mark before a comment": f"# Study\n{CSV}".encode("utf-8-sig"),
     "typeset minus": CSV.replace("-", "−"),
     "accountants": CSV.replace("-2.25", "($2.25)"),
     "gap as a dot": CSV.replace(",,", ",.,"),

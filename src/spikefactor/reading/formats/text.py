@@ -1,5 +1,6 @@
 """A file's bytes as text, or else the name of the format that they have."""
 
+import math
 import re
 
 from charset_normalizer import from_bytes
@@ -43,7 +44,9 @@ def decoded(content: bytes, suffix: str, encoding: str | None) -> str:
     found = (
         content.decode(encoding)
         if encoding
-        else from_bytes(content, steps=1, chunk_size=1, cp_isolation=ENCODINGS).best()
+        else from_bytes(
+            content, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=ENCODINGS
+        ).best()
     )
     text = str(found).strip("\ufeff\x1a\0")
     if "\0" in text or (found is None and b"\0" in content):
