@@ -21,7 +21,7 @@ from spikefactor.factor.fitting import require_identified
 from spikefactor.factor.key import Key, key_signs
 from spikefactor.factor.labels import BETWEEN_FACTORS, PATTERN, factor_names
 from spikefactor.models.exploratory import reported, surplus_notes
-from spikefactor.models.gibbs.copula_draws import copula_sampler, scores_root
+from spikefactor.models.gibbs.copula_draws import copula_sampler
 from spikefactor.models.margins import (
     MISSING,
     latent_bounds,
@@ -33,6 +33,8 @@ from spikefactor.models.observation import row_labels
 from spikefactor.models.priors import GAMMA_SHAPE, LOADING_DF, NOISE_SHARE, MatrixT, loading_scale
 from spikefactor.models.settings import Settings, datum, write_settings
 from spikefactor.numerics.arrays import Array
+from spikefactor.numerics.linalg.gram import unit_columns
+from spikefactor.numerics.linalg.roots import short_root
 from spikefactor.sample import Data, Sample, as_sample, table_of
 from spikefactor.sample.preprocessing import preprocessing_of
 from spikefactor.sample.table import FEWEST_ROWS
@@ -106,7 +108,7 @@ def copula(data: Data, k: int | None = None, *, pattern: Key | None = None) -> p
 def _of_scores(sample: Sample) -> Sample:
     """Return the covariance of the normal scores, which depends on the ranks alone."""
     assert sample.rows is not None
-    root = scores_root(np.nan_to_num(normal_scores(sample.rows, sample.weights)))
+    root = short_root(unit_columns(np.nan_to_num(normal_scores(sample.rows, sample.weights))))
     options: dict[str, Any] = {"mean": np.zeros(root.shape[1]), "features": sample.features}
     return Sample.from_root(root, n_obs=max(round(sample.n_weighted), FEWEST_ROWS), **options)
 
@@ -133,8 +135,7 @@ def _anchors(signs: Array, levels: np.ndarray, cutpoints: Array) -> Array:
     Draws take their signs from it. The key itself would leave them to chance if half of a factor's
     features were reversed but not marked so.
     """
-    scores = mean_between(*latent_bounds(levels, cutpoints))
-    scores /= np.linalg.norm(scores, axis=0)
+    scores = unit_columns(mean_between(*latent_bounds(levels, cutpoints)))
     anchors = np.zeros(signs.shape)
     for anchor, key in zip(anchors.T, signs.T, strict=True):
         axis = np.linalg.svd(scores[:, key != 0], full_matrices=False).Vh[0]

@@ -7,11 +7,8 @@ import pandas as pd
 
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.covariance.row_influence import outer_products
-from spikefactor.numerics.linalg.gram import triangle_positions
 from spikefactor.numerics.random_matrix import wishart_root
 from spikefactor.sample.core import Sample, table_of
-from spikefactor.sample.influence.units import influence_of
-from spikefactor.sample.quantities import matrix_of
 from spikefactor.sample.source import Source, estimate_of
 
 
@@ -48,17 +45,9 @@ def _replicate(sample: Sample, source: Source) -> Sample:
 
 
 def reweighted(sample: Sample, weights: Array) -> Array:
-    """Return a p x p covariance for each set of weights of the rows, or of their clusters.
-
-    `weights` has one set in each row. The result is exact for Pearson's covariance of
-    independent, complete rows, and otherwise the first-order change that `influence_of` gives.
-    """
+    """Return Pearson's p x p covariance of complete rows under each row of `weights`."""
     table, p = table_of(sample), sample.n_features
     shares = weights / weights.sum(axis=1, keepdims=True)
-    is_plain = table.weights is None and table.clusters is None and not table.has_gaps
-    if not (is_plain and sample.estimator == "pearson"):
-        changes = (shares - 1 / shares.shape[1]) @ influence_of(sample, standardize=False)
-        return matrix_of(sample, standardize=False) + changes.take(triangle_positions(p), axis=1)
     centred, result = table.values - sample.mean, np.empty((len(shares), p, p))
     for share, matrix in zip(shares, result, strict=True):
         scaled = centred * np.sqrt(share)[:, None]

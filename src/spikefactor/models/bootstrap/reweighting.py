@@ -21,8 +21,10 @@ from spikefactor.factor.estimators.solution import Solution
 from spikefactor.factor.rotation.alignment import procrustes
 from spikefactor.notes import Kind, Note
 from spikefactor.numerics.arrays import DEFAULT_SEED, Array
-from spikefactor.numerics.linalg.roots import matrix_root
+from spikefactor.numerics.linalg.gram import triangle_positions
+from spikefactor.numerics.linalg.roots import matrix_root, short_root
 from spikefactor.sample import Sample, has_missing_values, influence_of, root_of, scale_of
+from spikefactor.sample.influence.clusters import sums_by_cluster
 
 # A mean of G units has the variance of Student's t if the weights have variance G/(G − this).
 LOST_UNITS = 4
@@ -89,7 +91,9 @@ def reweighting_of(sample: Sample, estimate: Solution, *, standardize: bool) -> 
     if p <= MOST_FEATURES and sample.n_obs * p * (p + 1) // 2 <= MOST_INFLUENCES:
         influence = influence_of(sample, standardize=False)
         scale = scale_of(sample, standardize=standardize)
-        influence = _summed(influence, pools) / (count * np.outer(scale, scale)[np.tril_indices(p)])
+        influence = sums_by_cluster(influence, pools) / (
+            count * np.outer(scale, scale)[np.tril_indices(p)]
+        )
         return Reweighting(shapes, 0, partial(_linear_roots, root.T @ root, influence), step)
 
     rows = rows * np.sqrt(weights)[:, None]
@@ -106,12 +110,6 @@ def reweighting_of(sample: Sample, estimate: Solution, *, standardize: bool) -> 
     return Reweighting(shapes, 0, partial(_row_roots, rows, pools[units]), step, notes)
 
 
-def _summed(values: Array, units: np.ndarray) -> Array:
-    sums = np.zeros((units.max() + 1, *values.shape[1:]))
-    np.add.at(sums, units, values)
-    return sums
-
-
 def _excess_leverage(rows: Array, weights: Array, estimate: Solution, units: np.ndarray) -> Array:
     """Return each unit's largest share of a squared residual's variance, above the median one."""
     loadings, uniquenesses = estimate[:2]
@@ -120,7 +118,10 @@ def _excess_leverage(rows: Array, weights: Array, estimate: Solution, units: np.
     precision = np.eye(loadings.shape[1]) + loadings.T @ weighted
     squares = (rows - rows @ weighted @ np.linalg.solve(precision, loadings.T)) ** 2
     squares *= weights[:, None]
-    shares = _summed(squares - np.outer(weights / weights.sum(), squares.sum(axis=0)), units) ** 2
+    shares = (
+        sums_by_cluster(squares - np.outer(weights / weights.sum(), squares.sum(axis=0)), units)
+        ** 2
+    )
     leverage = (shares / shares.sum(axis=0).clip(np.finfo(float).tiny)).max(axis=1)
     return (leverage - np.median(leverage)).clip(0)
 
@@ -132,19 +133,13 @@ def _linear_roots(covariance: Array, influence: Array, weights: Array, _: Array)
     towards it, and any negative eigenvalue that it has is set to zero.
     """
     changes = (weights / weights.mean(axis=1, keepdims=True) - 1) @ influence
-    first, second = np.tril_indices(len(covariance))
-    stack = np.empty((len(weights), *covariance.shape))
-    stack[:, first, second] = stack[:, second, first] = covariance[first, second] + changes
+    stack = covariance + changes.take(triangle_positions(len(covariance)), axis=1)
     return np.array([matrix_root(each) for each in stack])
 
 
 def _row_roots(rows: Array, units: np.ndarray, weights: Array, _: Array) -> Array:
     """Return roots of the weighted covariances, with no p x p matrix for wide data."""
-    roots = []
-    for each in weights[:, units]:
-        root = rows * np.sqrt(each / each.mean())[:, None]
-        roots.append(root if len(root) < root.shape[1] else matrix_root(root.T @ root))
-    return np.array(roots)
+    return np.array([short_root(rows * np.sqrt(w / w.mean())[:, None]) for w in weights[:, units]])
 
 
 def _wishart_roots(root: Array, dof: float, weights: Array, normals: Array) -> Array:

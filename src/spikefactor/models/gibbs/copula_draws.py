@@ -16,7 +16,8 @@ from spikefactor.models.margins import latent_bounds, mean_between
 from spikefactor.models.own_samplers import sampler_of
 from spikefactor.models.settings import OwnSampler, datum
 from spikefactor.numerics.arrays import Array
-from spikefactor.numerics.linalg.roots import matrix_root
+from spikefactor.numerics.linalg.gram import unit_columns
+from spikefactor.numerics.linalg.roots import short_root
 
 # A draw takes no more sweeps than this, and no more than one if they would last this many seconds.
 MOST_SWEEPS, SECONDS_PER_DRAW = 8, 0.005
@@ -79,13 +80,7 @@ def _start(scores: Array, anchors: Array | None, k: int) -> tuple[Array, Array]:
     if anchors is not None:
         loadings = START_LOADING * anchors * np.sqrt(np.count_nonzero(anchors, axis=0))
         return loadings, np.full(len(anchors), 1 - START_LOADING**2)
-    return fit_ml(scores_root(scores), k)[:2]
-
-
-def scores_root(scores: Array) -> Array:
-    """Return a root of the correlations of centred scores, with no more rows than columns."""
-    root = scores / np.linalg.norm(scores, axis=0)
-    return root if len(root) <= root.shape[1] else matrix_root(root.T @ root)
+    return fit_ml(short_root(unit_columns(scores)), k)[:2]
 
 
 def _variables(state: State, anchors: Array | None) -> dict[str, Array]:

@@ -28,7 +28,7 @@ from spikefactor.models.settings import OwnSampler, datum
 from spikefactor.models.starts import Start
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.linalg.gram import column_squares
-from spikefactor.numerics.linalg.roots import matrix_root
+from spikefactor.numerics.linalg.roots import short_root
 from spikefactor.sample import Sample, has_missing_values
 
 # From this many loadings on, draws are kept in single precision, whose error is far below theirs.
@@ -97,7 +97,7 @@ def _data(model: pm.Model, start: Start) -> Products | Cells:
             design = np.ones((int("mean" in model.named_vars), len(rows)))
             return Cells(lower, upper, filled, weights, design, np.zeros(0, int))
         rows *= np.sqrt(weights)[:, None]
-        root = rows if len(rows) <= rows.shape[1] else matrix_root(rows.T @ rows)
+        root = short_root(rows)
         dof, coverage = float(weights.sum()), np.ones(rows.shape[1])
     precision = single if start.noise_shares.min() > SMALLEST_SINGLE_SHARE else float
     return Products(np.asfortranarray(root, precision), column_squares(root), dof, coverage)

@@ -44,6 +44,11 @@ def factor_precision(loadings: Array, uniquenesses: Array) -> Array:
     return precision
 
 
+def short_root(rows: Array) -> Array:
+    """Return a root of XᵀX with no more rows than columns, which for wide data is X itself."""
+    return rows if len(rows) <= rows.shape[1] else matrix_root(rows.T @ rows)
+
+
 def trimmed_root(covariance: Array, n_obs: int) -> Array:
     """Return `matrix_root`, less the empty rows that it has if the rows were too few to fill it."""
     root = matrix_root(covariance)

@@ -4,13 +4,13 @@ import numpy as np
 from scipy.special import softmax
 
 from spikefactor.numerics.arrays import DEFAULT_SEED, Array
+from spikefactor.numerics.linalg.gram import unit_columns
 from spikefactor.numerics.random_matrix import noise_edge
 from spikefactor.robustness.checks.decomposition import (
     FEATURES_PER_PLACE,
     TINY,
     Decomposition,
     largest,
-    unit_columns,
 )
 from spikefactor.robustness.checks.replicates import Measurement, Specimen
 from spikefactor.robustness.checks.subgroups import MIXTURE_STEPS, clusters

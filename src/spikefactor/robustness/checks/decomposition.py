@@ -4,11 +4,16 @@ from functools import cached_property
 
 import numpy as np
 
+from spikefactor.factor.estimators.minres import ReducedCovariance, solve_minres
+from spikefactor.factor.estimators.solution import initial_shares
 from spikefactor.factor.rotation.rotations import ROTATIONS, rotate_loadings
 from spikefactor.numerics.arrays import Array
+from spikefactor.numerics.linalg.gram import unit_columns
+from spikefactor.numerics.linalg.roots import as_correlation, matrix_root
 
-# A fixed number of steps treats the data and the replicates alike, and leaves errors below 0.01.
-FIT_STEPS = 25
+# This tolerance on the loss leaves errors below 0.01 in the loadings.
+TOLERANCE = 1e-5
+# Missing values are predicted from the scores, and the scores from them, this many times.
 FILLING_STEPS = 3
 # Axes beyond the k-th, in which structure that the model lacks can show.
 EXTRA_AXES = 3
@@ -33,7 +38,7 @@ class Decomposition:
 
     def __init__(self, correlation: Array, k: int, rows: Array | None = None) -> None:
         self.correlation, self.k, self._rows = correlation, k, rows
-        self._fits: dict[int, Array] = {}
+        self._fits: dict[int, Array] = {0: np.zeros((len(correlation), 0))}
 
     @classmethod
     def of_rows(cls, values: Array, k: int, weights: Array | None) -> "Decomposition":
@@ -41,33 +46,27 @@ class Decomposition:
         seen = ~np.isnan(values)
         counts = seen.sum(axis=0).clip(1)
         rows = np.where(seen, values, 0)
-        rows = (rows - rows.sum(axis=0) / counts) * seen
-        rows /= np.sqrt(np.einsum("ij,ij->j", rows, rows) / counts).clip(np.finfo(float).tiny)
+        rows = unit_columns((rows - rows.sum(axis=0) / counts) * seen) * np.sqrt(counts)
         root = 1.0 if weights is None else np.sqrt(weights)[:, None]
         weighted = rows * root
         products = weighted.T @ weighted
         if not seen.all():
             shares = seen * root
             products /= (shares.T @ shares).clip(1)
-        scale = np.sqrt(products.diagonal()).clip(np.finfo(float).eps)
-        return cls((products / scale / scale[:, None]).clip(-1, 1), k, np.where(seen, rows, np.nan))
+        correlation = as_correlation(products)[0].clip(-1, 1)
+        np.fill_diagonal(correlation, 1)
+        return cls(correlation, k, np.where(seen, rows, np.nan))
 
     def of_features(self, kept: np.ndarray) -> "Decomposition":
         """Return the decomposition of some features' correlations."""
         return Decomposition(self.correlation[np.ix_(kept, kept)], self.k)
 
     def fit(self, k: int) -> Array:
-        """Return the loadings of iterated principal axes, with one power step an iteration."""
+        """Return the loadings of k factors, by least squares from one start."""
         if k not in self._fits:
-            values, vectors = (each[..., :k] for each in self._start)
-            loadings, reduced = vectors * np.sqrt(values.clip(0)), self.correlation.copy()
-            for _ in range(FIT_STEPS if k else 0):
-                np.fill_diagonal(reduced, np.vecdot(loadings, loadings).clip(max=1))
-                basis = np.linalg.qr(reduced @ vectors).Q
-                values, mixing = np.linalg.eigh(basis.T @ reduced @ basis)
-                vectors = basis @ mixing[:, ::-1]
-                loadings = vectors * np.sqrt(values[::-1].clip(0))
-            self._fits[k] = loadings
+            root = matrix_root(self.correlation)
+            reduced, start = ReducedCovariance(root, k), initial_shares(root, k)
+            self._fits[k] = solve_minres(reduced, start, TOLERANCE).loadings
         return self._fits[k]
 
     def pattern(self, k: int) -> Array:
@@ -85,14 +84,6 @@ class Decomposition:
         left = (self.correlation - self.fit(k) @ self.fit(k).T) / sd / sd[:, None]
         np.fill_diagonal(left, 0)
         return left.clip(-1, 1)
-
-    @cached_property
-    def _start(self) -> tuple[Array, Array]:
-        """The eigenpairs, with each feature's largest correlation for its communality."""
-        reduced = self.correlation - np.eye(len(self.correlation))
-        np.fill_diagonal(reduced, np.abs(reduced).max(axis=0))
-        values, vectors = np.linalg.eigh(reduced)
-        return values[::-1], vectors[:, ::-1]
 
     @cached_property
     def axes(self) -> tuple[Array, Array]:
@@ -149,11 +140,6 @@ class Decomposition:
         values, vectors = (each[..., : len(direction)] for each in self.axes)
         weights = vectors @ (np.sqrt(values.clip(0)) * direction) * np.sqrt(self.noise(self.k))
         return largest(np.abs(weights), count)
-
-
-def unit_columns(columns: Array) -> Array:
-    """Scale each column to length one."""
-    return columns / np.linalg.norm(columns, axis=0).clip(TINY)
 
 
 def largest(sizes: Array, count: int = FEATURES_NAMED) -> np.ndarray:

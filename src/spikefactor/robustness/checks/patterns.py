@@ -6,6 +6,7 @@ The replicates have the same factors as the data, so these checks do not look to
 import numpy as np
 
 from spikefactor.numerics.arrays import Array
+from spikefactor.numerics.linalg.gram import unit_columns
 from spikefactor.numerics.random_matrix import noise_edge
 from spikefactor.robustness.checks.decomposition import TINY, largest
 from spikefactor.robustness.checks.replicates import Measurement, Specimen
@@ -108,8 +109,7 @@ def acquiescence(table: Specimen) -> Measurement:
     like items correlate a² + c and opposite ones a² − c, so the mean of the two is a².
     """
     correlation, loadings = table.ranks.correlation, table.ranks.fit(table.k)
-    content = loadings - loadings.mean(axis=0)
-    content /= np.linalg.norm(content, axis=1, keepdims=True).clip(TINY)
+    content = unit_columns((loadings - loadings.mean(axis=0)).T).T
     cosines = content @ content.T - np.eye(table.p)
     like, opposite = cosines > SAME_CONTENT, cosines < -SAME_CONTENT
     if opposite.any(axis=0).mean() < BALANCED or not like.any():

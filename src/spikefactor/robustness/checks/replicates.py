@@ -17,6 +17,7 @@ from scipy.special import ndtri
 
 from spikefactor.models.margins import normal_scores
 from spikefactor.numerics.arrays import Array
+from spikefactor.numerics.linalg.gram import unit_columns
 from spikefactor.numerics.random_matrix import wishart_root
 from spikefactor.robustness.checks.decomposition import Decomposition
 from spikefactor.sample.table import MOST_CATEGORIES
@@ -152,8 +153,7 @@ def of_correlation(
         for draw in cycle(loadings):
             noise = np.sqrt((1 - np.vecdot(draw, draw)).clip(1 - GRID[-1]))
             white = wishart_root(round(dof), k + p, rng)[0]
-            root = white[:, :k] @ draw.T + white[:, k:] * noise
-            root /= np.linalg.norm(root, axis=0)
+            root = unit_columns(white[:, :k] @ draw.T + white[:, k:] * noise)
             yield replace(data, expected=draw, correlation=root.T @ root)
 
     return data, replicates()

@@ -5,7 +5,8 @@ from scipy.linalg import eigh
 from scipy.special import expit, gammaln
 
 from spikefactor.numerics.arrays import Array
-from spikefactor.robustness.checks.decomposition import TINY, Decomposition, largest, unit_columns
+from spikefactor.numerics.linalg.gram import unit_columns
+from spikefactor.robustness.checks.decomposition import TINY, Decomposition, largest
 from spikefactor.robustness.checks.replicates import Measurement, Specimen
 
 # Stray rows are at most this share of all. The step that sets them apart is this many times the
@@ -163,7 +164,7 @@ def changing_structure(table: Specimen) -> Measurement:
     )
     ratios, directions = eigh(first, last)
     changes = np.abs(np.log(ratios.clip(TINY)))
-    direction = unit_columns(directions[:, changes.argmax()])
+    direction = unit_columns(directions)[:, changes.argmax()]
     places = np.arange(1.0, len(scores) + 1)
     return Measurement(changes.max(), places, scores @ direction, fit.leading_features(direction))
 

@@ -6,7 +6,8 @@ from scipy.ndimage import gaussian_filter1d
 from scipy.special import expit
 
 from spikefactor.numerics.arrays import Array
-from spikefactor.robustness.checks.decomposition import TINY, unit_columns
+from spikefactor.numerics.linalg.gram import unit_columns
+from spikefactor.robustness.checks.decomposition import TINY
 from spikefactor.robustness.checks.replicates import Measurement, Specimen
 
 # Two-means and EM settle within these many steps wherever there are groups to find.
