@@ -40,6 +40,9 @@ DATA = {
     "tumours": ("fields/tumours.parquet", slice(None), 6, {}),
 }
 SIZES = ("usual", "rows", "columns")
+# These take or give p x p matrices, which would fill the memory beyond this many features.
+SQUARE = {"implied_precision", "bures_distance", "gelbrich_distance", "average_covariance"}
+LARGEST_SQUARE = 5000
 PUBLIC = ("", ".factor", ".models", ".plots", ".posterior", ".report")
 # Their cost does not depend on a data set.
 FREE_OF_DATA = {"largest_k", "plot_study", "triangular_normal"}
@@ -279,7 +282,11 @@ def main():
                     enlarged(rows, size, np.random.default_rng(0)), k, options, Path(folder)
                 )
                 title = "{:,} x {:,}".format(*case.rows.shape)
-                table[title] = {call: seconds(calls[call], case, arguments.limit) for call in calls}
+                table[title] = {
+                    call: seconds(calls[call], case, arguments.limit)
+                    for call in calls
+                    if call not in SQUARE or case.rows.shape[1] <= LARGEST_SQUARE
+                }
         print_table(pd.DataFrame(table, dtype=object).rename_axis("call"), title=f"{name}: seconds")
     print("Public functions that are not timed:", ", ".join(not_covered()) or "none")
 
