@@ -1,6 +1,7 @@
 """A scoring key: the items that belong to each scale or factor."""
 
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 
 import numpy as np
 import pandas as pd
@@ -27,13 +28,15 @@ def key_signs(key: Key, features: Sequence[str]) -> pd.DataFrame:
             "Give a dict from each scale's or factor's name to its items, such as "
             '{"verbal": ["x1", "x2", "-x3"]}.'
         )
+
+    def is_reversed(item: object) -> bool:
+        return isinstance(item, str) and item[:1] == "-" and item not in features
+
     signs = np.zeros((len(features), len(key)), int)
     for column, (scale, items) in zip(signs.T, key.items(), strict=True):
-        for item in as_list(items):
-            if isinstance(item, str) and item[:1] == "-" and item not in features:
-                column[find(item[1:], features)] = -1
-            else:
-                column[find(item, features)] = 1
+        for are_reversed, run in groupby(as_list(items), is_reversed):
+            names = [str(item)[1:] if are_reversed else item for item in run]
+            column[find(names, features)] = -1 if are_reversed else 1
         if not column.any():
             raise DataError(f"{scale} has no items. List them, or leave it out.")
     return pd.DataFrame(

@@ -35,7 +35,8 @@ def labelled(
     """Turn arrays, given with their dimensions, into DataArrays that share their indexes."""
     names = dict.fromkeys(BETWEEN_FEATURES, features) | dict.fromkeys(BETWEEN_FACTORS, factors)
     used = dict.fromkeys(dim for dims, _ in variables.values() for dim in dims if dim in names)
-    dataset = xr.Dataset(variables, {dim: pd.Index(names[dim], dtype=object) for dim in used})
+    indexes = {dim: (dim, pd.Index(names[dim], dtype=object)) for dim in used}
+    dataset = xr.Dataset({**variables, **indexes})
     return {name: dataset[name] for name in variables}
 
 

@@ -63,7 +63,7 @@ def _replicates(
     with blas_threads_for(p * min(p, sample.n_obs)):
         if p > min(MOST_FEATURES_STACKED, sample.max_rank, sample.dof / FEWEST_ROWS_PER_FEATURE):
             roots = (root_of(resample(sample, rng), standardize=standardize) for _ in range(size))
-            found = refit_each(estimator, roots, start, tolerance)
+            found = refit_each(estimator, map(_merged, roots), start, tolerance)
         else:
             matrices = _matrices(sample, size, rng, standardize=standardize)
             if estimator.refit is None:
@@ -72,6 +72,13 @@ def _replicates(
                 found = estimator.refit(matrices, start, tolerance)
         values = reported.values(found.loadings, found.uniquenesses)
     return values.mean(axis=0), values.var(axis=0), size - int(np.count_nonzero(found.converged))
+
+
+def _merged(root: Array) -> Array:
+    """Merge equal rows. A wide replicate's root repeats a third of them, which a fit need not."""
+    marks = np.einsum("ij,j->i", root, np.cos(np.arange(root.shape[1])))
+    _, first, counts = np.unique(marks, return_index=True, return_counts=True)
+    return root if len(root) == root.shape[1] else root[first] * np.sqrt(counts)[:, None]
 
 
 def _matrices(sample: Sample, size: int, rng: np.random.Generator, *, standardize: bool) -> Array:

@@ -12,6 +12,9 @@ from spikefactor.numerics.linalg.roots import as_correlation
 from spikefactor.sample import Sample, matrix_of
 from spikefactor.sample.influence.units import unit_influence
 
+# Two items identify only the product of their loadings. This settles the rest, which has no effect.
+RIDGE = 1e-9
+
 
 def log_errors(sample: Sample, signs: Array, loadings: Array) -> Array:
     """Return the standard errors of log(1 − alpha) and of log(1 − omega).
@@ -43,8 +46,8 @@ def _of_omega(covariance: Array, signs: Array, loadings: Array) -> Array:
     Least squares off the diagonal moves λ by H⁻¹ dR λ, with H = λλᵀ + diag(‖λ‖² − 2λ²).
     """
     correlation, scale = as_correlation(covariance)
-    hessian = np.outer(loadings, loadings) + np.diag(loadings @ loadings - 2 * loadings**2)
-    half = -np.outer(np.linalg.pinv(hessian, hermitian=True) @ (scale**2 * loadings), loadings)
+    hessian = np.outer(loadings, loadings) + np.diag(loadings @ loadings - 2 * loadings**2 + RIDGE)
+    half = -np.outer(np.linalg.solve(hessian, scale**2 * loadings), loadings)
     by_correlation = (half + half.T) * (1 - np.eye(len(signs)))
     by_variances = 1 - loadings**2 - (by_correlation * correlation).sum(axis=1) / scale**2
     by_covariance = by_correlation / np.outer(scale, scale) + np.diag(by_variances)

@@ -54,15 +54,15 @@ def schmid_leiman(rotated: Rotated, *, is_bifactor: bool) -> Hierarchy:
         oblique = rotate_loadings(loadings, "oblimin")
         order = align(oblique.loadings, loadings)
         rotated = Rotated(order.columns(oblique.loadings), order.square(oblique.factor_correlation))
-    second_order = one_factor(rotated.factor_correlation)
+    second_order = one_factor(matrix_root(rotated.factor_correlation))
     second_order *= np.copysign(1, (rotated.loadings @ second_order).sum())
     groups = rotated.loadings * np.sqrt((1 - second_order**2).clip(0))
     return Hierarchy(rotated.loadings @ second_order, groups, second_order)
 
 
-def one_factor(correlation: Array) -> Array:
-    """Return the ML loadings of one factor. Two variables identify it only with equal loadings."""
-    if len(correlation) == 2:
-        return np.sqrt(abs(correlation[0, 1])) * np.array([1, np.copysign(1, correlation[0, 1])])
-    root = matrix_root(correlation)
+def one_factor(root: Array) -> Array:
+    """Return the ML loadings of one factor of the correlations RᵀR. A pair gets equal ones."""
+    if root.shape[1] == 2:
+        correlation = root[:, 0] @ root[:, 1]
+        return np.sqrt(abs(correlation)) * np.array([1, np.copysign(1, correlation)])
     return solve_ml(root, 1, initial_shares(root, 1), TOLERANCE).loadings[:, 0]

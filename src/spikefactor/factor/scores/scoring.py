@@ -24,7 +24,6 @@ from spikefactor.sample import (
     Data,
     Sample,
     is_wide,
-    matrix_of,
     root_of,
     scale_of,
     table_of,
@@ -172,19 +171,19 @@ def _reliability(sample: Sample, signs: Array) -> dict[str, Any]:
     m, keys = len(signs), signs[:, None]
     if m < 2:
         return {"items": m}
-    root, correlation = root_of(sample, standardize=False), matrix_of(sample, standardize=True)
-    loadings = one_factor(correlation)
+    root, unit = (root_of(sample, standardize=each) for each in (False, True))
+    loadings = one_factor(unit)
     errors = log_errors(sample, signs, loadings)
     row = {"items": m, "alpha": reliability.alpha(root, keys)[0]}
     answers = Answers.continuous(root)
     if sample.rows is not None and table_of(sample).few_valued.all() and not is_wide(sample):
         latent = with_estimator(sample, "polychoric")
         answers = answers_of(latent) or answers
-        loadings = one_factor(matrix_of(latent, standardize=True))
+        loadings = one_factor(root_of(latent, standardize=True))
         row["latent_alpha"] = reliability.alpha(root_of(latent, standardize=True), keys)[0]
     return row | {
         "omega": reliability.omega(answers, keys, loadings**2)[0],
-        "mean_correlation": (signs @ correlation @ signs - m) / (m * (m - 1)),
+        "mean_correlation": (np.sum((unit @ signs) ** 2) - m) / (m * (m - 1)),
         "alpha_error": errors[0],
         "omega_error": errors[1],
     }
