@@ -111,11 +111,11 @@ def score_rows(
     """Score rows. An incomplete one is scored from the features that it has. An empty one is NaN.
 
     Regression and Bartlett scores use the model of the observed features alone. Ten Berge's
-    weights have no such form, and are applied to the model's prediction of each gap.
+    weights have no such form, and are applied to the model's prediction of the others.
     """
     weights = score_weights(root, rotated, uniquenesses, method)
-    scores, gaps = centred @ weights, np.isnan(centred)
-    partial = gaps.any(axis=1)
+    scores, missing = centred @ weights, np.isnan(centred)
+    partial = missing.any(axis=1)
     if not (partial.any() and scores.size):
         return scores
     common, k = rotated.orthogonal(), weights.shape[1]
@@ -128,7 +128,7 @@ def score_rows(
     projected = (rows.values @ (common / noise[:, None]))[known, :, None]
     factors[known] = np.linalg.solve(information[known], projected)[..., 0]
     if method == "ten_berge":
-        scores[partial] = np.where(gaps[partial], factors @ common.T, rows.values) @ weights
+        scores[partial] = np.where(missing[partial], factors @ common.T, rows.values) @ weights
     else:
         scores[partial] = factors @ np.linalg.cholesky(rotated.factor_correlation).T
     return scores

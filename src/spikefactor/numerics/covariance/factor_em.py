@@ -25,7 +25,7 @@ TOLERANCE = 1e-2
 MOST_STEPS = 50
 # Each column's regression is steadied by one imaginary row, with zero loadings and this variance.
 PRIOR_VARIANCE = 0.5
-# Gaps make a strong factor leak into false, weaker ones until it is fitted. So a round adds only
+# Missing values make a strong factor leak into false ones until it is fitted. So a round adds only
 # the eigenvalues that pass the noise's edge by this share of the largest one's excess.
 SHARE_OF_LARGEST = 0.5
 # A Gaussian row's squared distance is chi-square, and rarely this many deviations above its mean.
@@ -78,12 +78,12 @@ class FactorEM:
         return Factors(scores, spread, distances, self.tails.row_weights(distances, structure.df))
 
     def _out_of_sample(self, distances: Array, scores: Array, df: float) -> Array:
-        """Undo each row's pull on its own fit, and scale the distances to a mean weight of one.
+        """Undo each row's effect on its own fit, and scale the distances to a mean weight of one.
 
         With many columns either bias would pass for heavy tails, and the first feeds on itself.
         """
-        pulls = self.weights * self.tails.row_weights(distances, df)
-        distances = distances * (1 + pulls * (1 + np.vecdot(scores, scores)) / pulls.sum())
+        shares = self.weights * self.tails.row_weights(distances, df)
+        distances = distances * (1 + shares * (1 + np.vecdot(scores, scores)) / shares.sum())
         return distances * np.mean(self.weights * self.tails.row_weights(distances, df))
 
     def maximise(self, factors: Factors, df: float) -> Structure:
@@ -137,8 +137,8 @@ class FactorEM:
         whitened /= np.sqrt(structure.noise * self.column_counts)
         expected = (self._rows.patterns / self.column_counts).sum(axis=1)
         ordinary = self.tails.counts + ORDINARY_DEVIATIONS * np.sqrt(2 * self.tails.counts)
-        pulls = np.minimum(factors.row_weights, ordinary / factors.distances.clip(1))
-        whitened *= np.sqrt(self.weights * pulls)[:, None]
+        shares = np.minimum(factors.row_weights, ordinary / factors.distances.clip(1))
+        whitened *= np.sqrt(self.weights * shares)[:, None]
         values, axes = _leading_axes(whitened, room)
         edge = noise_edge(expected.max() * np.mean(self.weights**2))
         excess = values[:room] - edge
@@ -162,7 +162,7 @@ class FactorEM:
     def expected_root(self, structure: Structure, factors: Factors) -> tuple[Array, Array]:
         """Return the mean, and N rows whose products stand in for those of the complete rows.
 
-        A gap takes its fitted value. A column's observed residuals are stretched to make up for
+        A missing value takes its fitted one. A column's residuals are stretched to make up for
         those that are missing, which keeps its variance and adds no correlation.
         """
         rows = self.residuals(structure, factors)

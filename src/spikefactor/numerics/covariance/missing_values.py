@@ -1,8 +1,8 @@
 """The Gaussian law of each row's missing values given the others, under a full covariance.
 
-With K the inverse covariance, x a centred row with zeros in its gaps, and G the gaps' positions,
-the gaps have covariance (K_GG)⁻¹ and mean −(K_GG)⁻¹ (Kx)_G. So a row costs an inverse the size of
-its gaps, rows with one pattern share it, and patterns with equally many gaps go in one batch.
+With K the inverse covariance, and x a centred row with zeros at the missing positions G, the values
+there have covariance (K_GG)⁻¹ and mean −(K_GG)⁻¹ (Kx)_G. So a row costs an inverse the size of G,
+rows with one pattern share it, and patterns that lack equally many values go in one batch.
 """
 
 from typing import NamedTuple
@@ -19,9 +19,9 @@ BATCH_ENTRIES = 1_000_000
 class Conditional(NamedTuple):
     """What the observed values say of the missing ones.
 
-    `filled` has each gap's expectation, and `distances` the observed values' squared Mahalanobis
-    distances. `spread` is the weighted sum of the gaps' covariances, and `log_det` that of the
-    log-determinants of the observed values' covariances.
+    `filled` has each one's expectation, and `distances` the observed values' squared Mahalanobis
+    distances. `spread` is the weighted sum of the missing values' covariances, and `log_det` that
+    of the log-determinants of the observed values' covariances.
     """
 
     filled: Array
@@ -40,11 +40,11 @@ class _Batch(NamedTuple):
 class Patterns:
     """Rows grouped by the values that they lack."""
 
-    def __init__(self, gaps: np.ndarray, weights: Array) -> None:
-        self.gaps = gaps
+    def __init__(self, missing: np.ndarray, weights: Array) -> None:
+        self.missing = missing
         self._total = weights.sum()
         self._batches: list[_Batch] = []
-        sizes = gaps.sum(axis=1)
+        sizes = missing.sum(axis=1)
         for size in np.unique(sizes[sizes > 0]):
             rows = np.flatnonzero(sizes == size)
             step = max(1, BATCH_ENTRIES // size**2)
@@ -52,7 +52,7 @@ class Patterns:
                 self._batches.append(self._batch(rows[start : start + step], weights))
 
     def _batch(self, rows: np.ndarray, weights: Array) -> _Batch:
-        patterns, pattern_of_row = distinct_patterns(self.gaps[rows])
+        patterns, pattern_of_row = distinct_patterns(self.missing[rows])
         columns = np.nonzero(patterns)[1].reshape(len(patterns), -1)
         return _Batch(rows, pattern_of_row, columns, np.bincount(pattern_of_row, weights[rows]))
 
@@ -65,9 +65,9 @@ class Patterns:
         log_det = 2 * self._total * np.log(factor.diagonal()).sum()
         filled = rows - mean
         if self._batches:
-            filled[self.gaps] = 0
-        pull = filled @ precision
-        distances = np.einsum("ij,ij->i", filled, pull)
+            filled[self.missing] = 0
+        gradient = filled @ precision
+        distances = np.einsum("ij,ij->i", filled, gradient)
         spread = np.zeros(p * p)
         for members, pattern, columns, weights in self._batches:
             entries = columns[:, :, None] * p + columns[:, None, :]
@@ -76,6 +76,6 @@ class Patterns:
             log_det += weights @ np.linalg.slogdet(blocks).logabsdet
             spread += np.bincount(entries.ravel(), (inverses.T * weights).T.ravel(), p * p)
             cells = members[:, None], columns[pattern]
-            filled[cells] = expected = -np.matvec(inverses[pattern], pull[cells])
-            distances[members] += np.vecdot(expected, pull[cells])
+            filled[cells] = expected = -np.matvec(inverses[pattern], gradient[cells])
+            distances[members] += np.vecdot(expected, gradient[cells])
         return Conditional(filled, distances, spread.reshape(p, p), float(log_det))

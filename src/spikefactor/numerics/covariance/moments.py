@@ -16,7 +16,7 @@ EMPTY_CELL = 1e-12
 class Moments(NamedTuple):
     """Entry (i, j) of each array describes column i over the rows that also have column j.
 
-    Without gaps all but `products` are alike for every j, and keep one column that broadcasts.
+    In complete rows all but `products` are alike for every j, and keep one column that broadcasts.
     `squares` and `products` are sums about the means.
     """
 
@@ -32,19 +32,19 @@ class Moments(NamedTuple):
         total = len(rows) if weights is None else weights.sum()
         mean = (rows.sum(axis=0) if weights is None else weights @ rows) / max(total, TINY)
         if np.isnan(mean).any():
-            return cls._with_gaps(rows, np.ones(len(rows)) if weights is None else weights)
+            return cls._of_incomplete(rows, np.ones(len(rows)) if weights is None else weights)
         centred = rows - mean
         products = centred.T @ (centred if weights is None else centred * weights[:, None])
         count, totals = np.full((1, 1), float(len(rows))), np.full((1, 1), float(total))
         return cls(count, totals, mean[:, None], products.diagonal()[:, None], products)
 
     @classmethod
-    def _with_gaps(cls, rows: Array, weights: Array) -> "Moments":
-        gaps = np.isnan(rows)
-        seen = (~gaps).astype(float)
+    def _of_incomplete(cls, rows: Array, weights: Array) -> "Moments":
+        missing = np.isnan(rows)
+        seen = (~missing).astype(float)
         weighted = seen * weights[:, None]
-        shift = weights @ np.where(gaps, 0, rows) / weighted.sum(axis=0).clip(TINY)
-        centred = np.where(gaps, 0, rows - shift)
+        shift = weights @ np.where(missing, 0, rows) / weighted.sum(axis=0).clip(TINY)
+        centred = np.where(missing, 0, rows - shift)
         totals, sums = seen.T @ weighted, centred.T @ weighted
         means = sums / totals.clip(TINY)
         squares = ((centred**2).T @ weighted - sums * means).clip(0)

@@ -173,7 +173,7 @@ class Pairs:
         return angle
 
     def influence(self, angle: Array) -> Array:
-        """Return the influence on ρ of a row in each cell, its pull on the thresholds included."""
+        """Return the influence on ρ of a row in each cell, with its effect on the thresholds."""
         scores, information = self.scores(angle, slice(None))
         rho, cosine = np.sin(angle)[:, None, None], np.cos(angle)[:, None, None]
         h, k = self.h, self.k

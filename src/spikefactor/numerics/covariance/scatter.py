@@ -1,7 +1,7 @@
 """The mean and covariance of rows with missing values, case weights or Student-t tails, by EM.
 
 The estimate is the maximum of the likelihood where the rows support one (Little and Rubin 2002,
-chapters 11 and 12). Elsewhere a factor structure supplies the gaps' law and the rows' distances.
+chapters 11 and 12). Elsewhere a factor structure supplies the missing values and the distances.
 """
 
 import math
@@ -29,7 +29,7 @@ COLLAPSED = 1e-8
 # simulations with fewer, EM either diverged or stopped at a nearly singular matrix.
 ROWS_PER_FEATURE = 3
 # A row that lacks m values costs m³ in every step. Past this typical m, EM takes minutes.
-MOST_GAPS_PER_ROW = 50
+MOST_MISSING_PER_ROW = 50
 # Each step costs Np², so past this p complete rows get their weights from a factor structure.
 MOST_FEATURES = 300
 # The scales that standardise heavy-tailed rows are refined until none moves by this factor.
@@ -81,17 +81,17 @@ def fit_scatter(
     plain means and deviations, which saves growing one.
     """
     weights = np.ones(len(rows)) if weights is None else weights / weights.mean()
-    gaps = np.isnan(rows)
+    missing = np.isnan(rows)
     df = STARTING_DF if student else math.inf
     with blas_threads_for(rows.size):
-        standard, centre, scale = _standardise(rows, gaps, weights, df)
-        tried = supports_likelihood(gaps) if full is None else full
+        standard, centre, scale = _standardise(rows, missing, weights, df)
+        tried = supports_likelihood(missing) if full is None else full
         # The likelihood is flat in the covariance of a pair that no row has, which EM leaves as it
         # starts. So the start is then the factor structure's.
         guide = (
-            _structured(standard, weights, df, start) if not tried or lacks_pairs(gaps) else None
+            _structured(standard, weights, df, start) if not tried or lacks_pairs(missing) else None
         )
-        fit = _maximum_likelihood(standard, gaps, weights, df, guide) if tried else None
+        fit = _maximum_likelihood(standard, missing, weights, df, guide) if tried else None
         mean, root, row_weights, df, structure = (
             fit or guide or _structured(standard, weights, df, start)
         )
@@ -112,41 +112,41 @@ def unbiasing(weights: Array) -> float:
     return 1 / (1 - 1 / effective_rows(weights))
 
 
-def supports_likelihood(gaps: np.ndarray) -> bool:
+def supports_likelihood(missing: np.ndarray) -> bool:
     """Whether the full likelihood is likely to have a maximum, and is affordable."""
-    n_rows, p = gaps.shape
-    if not gaps.any() or n_rows <= p + 1:
+    n_rows, p = missing.shape
+    if not missing.any() or n_rows <= p + 1:
         return n_rows >= ROWS_PER_FEATURE * p + 2 and p <= MOST_FEATURES
-    sizes = np.count_nonzero(gaps, axis=1).astype(float)
-    if np.mean(sizes**3) > MOST_GAPS_PER_ROW**3:
+    sizes = np.count_nonzero(missing, axis=1).astype(float)
+    if np.mean(sizes**3) > MOST_MISSING_PER_ROW**3:
         return False
     if np.count_nonzero(sizes == 0) > p + 1:
         return True
-    counts = pair_counts(gaps)
+    counts = pair_counts(missing)
     return bool(counts[counts > 0].min() >= ROWS_PER_FEATURE * p)
 
 
-def pair_counts(gaps: np.ndarray) -> Array:
+def pair_counts(missing: np.ndarray) -> Array:
     """Return the number of rows that have both features of each pair."""
-    seen = (~gaps).astype(np.float32)
+    seen = (~missing).astype(np.float32)
     return seen.T @ seen
 
 
-def lacks_pairs(gaps: np.ndarray) -> bool:
+def lacks_pairs(missing: np.ndarray) -> bool:
     """Whether some pair of features is never observed together."""
-    return bool(gaps.any(axis=1).all() and not pair_counts(gaps).all())
+    return bool(missing.any(axis=1).all() and not pair_counts(missing).all())
 
 
 def _standardise(
-    rows: Array, gaps: np.ndarray, weights: Array, df: float
+    rows: Array, missing: np.ndarray, weights: Array, df: float
 ) -> tuple[Array, Array, Array]:
     """Return the rows on a scale that outliers have not inflated, with that centre and scale."""
     p = rows.shape[1]
-    seen = ~gaps if gaps.any() else None
-    counts = p - np.count_nonzero(gaps, axis=1)
+    seen = ~missing if missing.any() else None
+    counts = p - np.count_nonzero(missing, axis=1)
     tails = Tails(counts, weights)
     scale, shares = np.full(p, np.inf), weights
-    values = rows if seen is None else np.where(gaps, 0, rows)
+    values = rows if seen is None else np.where(missing, 0, rows)
     centred = np.empty_like(values)
     for _ in range(MOST_RESCALINGS):
         totals = shares.sum() if seen is None else shares @ seen
@@ -164,12 +164,12 @@ def _standardise(
 
 
 def _maximum_likelihood(
-    rows: Array, gaps: np.ndarray, weights: Array, df: float, guide: Scatter | None
+    rows: Array, missing: np.ndarray, weights: Array, df: float, guide: Scatter | None
 ) -> Scatter | None:
     """Run accelerated EM on the point (1/ν, μ, Σ). Return None if it finds no maximum."""
     p = rows.shape[1]
-    patterns = Patterns(gaps, weights)
-    tails = Tails(p - np.count_nonzero(gaps, axis=1), weights)
+    patterns = Patterns(missing, weights)
+    tails = Tails(p - np.count_nonzero(missing, axis=1), weights)
     is_gaussian = math.isinf(df)
 
     def unpack(point: Array) -> tuple[float, Array, Array]:
@@ -185,11 +185,11 @@ def _maximum_likelihood(
         distances = distances if is_gaussian else tails.plausible(distances)
         loss = log_det / (2 * len(rows)) + tails.loss(distances, df)
         df = tails.better_df(distances, df)
-        pulls = weights * tails.row_weights(distances, df)
+        shares = weights * tails.row_weights(distances, df)
         # Dividing by the weights' sum, not by N, is quicker and ends at the same point.
-        shift = pulls @ filled / pulls.sum()
-        filled *= np.sqrt(pulls)[:, None]
-        scatter = (filled.T @ filled + spread) / pulls.sum() - np.outer(shift, shift)
+        shift = shares @ filled / shares.sum()
+        filled *= np.sqrt(shares)[:, None]
+        scatter = (filled.T @ filled + spread) / shares.sum() - np.outer(shift, shift)
         return np.concatenate([[1 / df], mean + shift, ((scatter + scatter.T) / 2).ravel()]), loss
 
     mean, root = guide[:2] if guide else (np.zeros(p), np.eye(p))

@@ -26,23 +26,27 @@ def centre(rows: Array, estimate: Estimate, design: Array | None) -> Array:
 
 def complete(centred: Array, estimate: Estimate) -> Array:
     """Return centred rows with the best linear prediction of each missing value."""
-    gaps = np.isnan(centred)
-    if not gaps.any():
+    missing = np.isnan(centred)
+    if not missing.any():
         return centred
     ones, p = np.ones(len(centred)), centred.shape[1]
     if (structure := estimate.structure) is not None:
         structure = structure._replace(mean=structure.mean - estimate.mean, df=np.inf)
-        return np.where(gaps, fitted(structure, FactorEM(centred, ones).expect(structure)), centred)
+        return np.where(
+            missing, fitted(structure, FactorEM(centred, ones).expect(structure)), centred
+        )
     if len(estimate.root) < p:
         scale = np.linalg.norm(estimate.root, axis=0)
         rows = estimate.root / scale * np.sqrt(len(estimate.root))
         structure, _ = FactorEM(rows, np.ones(len(rows))).fit(np.inf)
         factors = FactorEM(centred / scale, ones).expect(structure)
-        return np.where(gaps, fitted(structure, factors) * scale, centred)
+        return np.where(missing, fitted(structure, factors) * scale, centred)
     correlation, scale = as_correlation(estimate.root.T @ estimate.root)
     if estimate.latent is not None:
         # Latent scores with variances v correlate by about ρ √(vᵢvⱼ).
         spread = np.sqrt(estimate.latent.reliability(p))
         correlation, scale = correlation * spread * spread[:, None], scale * spread
     np.fill_diagonal(correlation, 1 + RIDGE)
-    return Patterns(gaps, ones).condition(centred / scale, np.zeros(p), correlation).filled * scale
+    return (
+        Patterns(missing, ones).condition(centred / scale, np.zeros(p), correlation).filled * scale
+    )

@@ -66,7 +66,7 @@ def slopes_in(joint: Array, p: int) -> Array:
 class Estimate:
     """A mean and a root of the covariance, with what it took to get them.
 
-    `efficiency` is each feature's reliability apart from any gaps in rows that the sample keeps.
+    `efficiency` is each feature's reliability apart from any missing values in the rows kept.
     `n_weighted` is set where weighted rows were not kept. `is_iterated` marks the one maximum of
     a full likelihood that EM found.
     """
