@@ -11,6 +11,7 @@ import numpy as np
 from spikefactor.factor import FactorFit
 from spikefactor.factor.scores.score_weights import score_weights
 from spikefactor.numerics.arrays import Array
+from spikefactor.numerics.linalg.gram import unit_columns
 
 # A factor whose scores correlate less than this with every earlier one shares under a quarter of
 # its variance with any of them, and is called new.
@@ -34,8 +35,7 @@ class Level(NamedTuple):
     def of(cls, fit: FactorFit) -> "Level":
         """Take the regression scores of the rows of the covariance's root."""
         root = fit.root.values
-        scores = root @ score_weights(root, fit.rotated, fit.uniquenesses.values)
-        scores /= np.linalg.norm(scores, axis=0).clip(np.finfo(float).tiny)
+        scores = unit_columns(root @ score_weights(root, fit.rotated, fit.uniquenesses.values))
         largest = np.argsort(-np.abs(fit.loadings.values), axis=0, kind="stable")[:MARKERS]
         return cls(fit.factors, [[fit.features[j] for j in each] for each in largest.T], scores)
 

@@ -11,15 +11,15 @@ import xarray as xr
 
 from spikefactor.arguments import whole_number
 from spikefactor.errors import DataError, list_names
-from spikefactor.factor import FactorFit, fit_factors
-from spikefactor.factor.fitting import largest_k
+from spikefactor.factor import FactorFit
+from spikefactor.factor.fitting import largest_k, require_identified, untested_fit, with_scalings
 from spikefactor.notes import Kind, Note
 from spikefactor.numerics.arrays import DEFAULT_SEED, Seed
 from spikefactor.rank.hierarchy import Descent, Level
 from spikefactor.rank.posterior.carry_over import carry_over
 from spikefactor.rank.posterior.probability import RankPosterior, rank_posterior
 from spikefactor.results import Result, Section, chance_text
-from spikefactor.sample import Data, Sample, as_sample, is_wide, with_estimator, without_rows
+from spikefactor.sample import Data, Sample, as_sample, is_wide, with_estimator
 from spikefactor.suitability import obstacle
 
 # By default the levels go this far past the largest plausible k, to show where the gain ends.
@@ -112,13 +112,13 @@ def compare_levels(
     chosen = None if ks is None else _checked(ks)
     posterior = posterior or rank_posterior(sample, random_seed=random_seed)
     chosen = chosen or _usual_ks(posterior, largest_k(sample, "ml"))
-    fitted = without_rows(sample) if _is_tested_plain(sample) else sample
-    fits = {k: fit_factors(fitted, k, method="ml", random_seed=random_seed) for k in chosen[::-1]}
-    levels = {k: Level.of(fits[k]) for k in chosen}
+    require_identified(sample, chosen[-1], "ml")
+    fits = [untested_fit(sample, k, "ml", True, "oblimin", random_seed) for k in chosen]
+    levels = {fit.k: Level.of(fit) for fit in fits}
     top = levels[chosen[0]]
     first = Descent.between(Level((), [], top.scores[:, :0]), top)
     steps = [Descent.between(*pair) for pair in pairwise(levels.values())]
-    indices, notes = _indices(sample, [fits[k] for k in chosen])
+    indices, notes = _indices(sample, fits)
     carried = carry_over(sample, chosen[-1], random_seed=random_seed)
     splits = [", ".join(step.earlier.factors[j] for j in step.splitting) for step in steps]
     columns = {
@@ -157,36 +157,28 @@ def _usual_ks(posterior: RankPosterior, largest: int) -> list[int]:
     return sorted(sorted(candidates, key=remoteness)[:MOST_LEVELS])
 
 
-def _is_tested_plain(sample: Sample) -> bool:
-    """Say whether Pearson's correlations stand in for polychoric ones in the test of fit.
-
-    A repaired matrix is nearly singular, which would swamp the discrepancy of every fit.
-    """
-    is_repaired = any(note.kind is Kind.REPAIRED for note in sample.notes)
-    is_latent = sample.estimator == "polychoric" and not is_wide(sample)
-    return is_latent and (is_repaired or sample.n_features > MOST_FEATURES_SCALED)
-
-
 def _indices(sample: Sample, fits: list[FactorFit]) -> tuple[dict[str, list[float]], list[Note]]:
     """Return RMSEA, TLI and BIC = nF − df log N, and notes on those that do not apply.
 
+    A repaired polychoric matrix is nearly singular, which would swamp the discrepancy of every fit.
     No model fits a singular covariance, so F and df then count from the model with no factors.
     """
     p, notes = sample.n_features, []
-    if sample.rows is not None and _is_tested_plain(sample):
+    is_latent = sample.estimator == "polychoric" and sample.rows is not None and not is_wide(sample)
+    is_repaired = any(note.kind is Kind.REPAIRED for note in sample.notes)
+    if is_latent and (is_repaired or p > MOST_FEATURES_SCALED):
         plain = with_estimator(sample, "pearson")
-        tested = [
-            fit_factors(plain, fit.k, method="ml", rotation=None).fit_indices() for fit in fits
-        ]
+        scaled = with_scalings([untested_fit(plain, fit.k, "ml") for fit in fits], plain)
         text = (
             "RMSEA and TLI are those of the Pearson correlations, since the polychoric ones are "
             "too many or too nearly singular for their own test."
         )
         notes.append(Note(Kind.ESTIMATOR, text))
     else:
-        tested = [fit.fit_indices() for fit in fits]
+        scaled = with_scalings(fits, sample)
+    tested = [fit.fit_indices() for fit in scaled]
     is_singular = obstacle("factor_bic", sample) is not None
-    loss = fit_factors(sample, 0, method="ml").loss if is_singular else 0
+    loss = untested_fit(sample, 0, "ml").loss if is_singular else 0
     parameters = 0 if is_singular else math.comb(p, 2)
     bic = [
         sample.dof * (fit.loss - loss)

@@ -13,7 +13,7 @@ from spikefactor.numerics.arrays import DEFAULT_SEED, Seed
 from spikefactor.numerics.threads import blas_threads_for
 from spikefactor.rank.explanation import explain
 from spikefactor.rank.posterior.probability import RankPosterior, rank_posterior
-from spikefactor.rank.rules.assumptions import TOO_FEW, TOO_MANY, Assumption, Reference
+from spikefactor.rank.rules.assumptions import TOO_FEW, TOO_MANY, Assumption
 from spikefactor.rank.rules.catalogue import RULES
 from spikefactor.rank.rules.choice import Choice, Options
 from spikefactor.rank.rules.factor_fits import MANY_FEATURES
@@ -204,13 +204,12 @@ def compare_selectors(
     """
     sample = as_sample(data).prepared()
     posterior = posterior or rank_posterior(sample)
-    reference = Reference(posterior.k, posterior.k_detectable)
     options = Options(random_seed=random_seed)
     if sample.n_features > MANY_FEATURES:
         options = replace(options, usual_fits=max(FEWEST_FITS, posterior.k + FITS_BEYOND))
     selections, skipped = {}, {}
     with blas_threads_for(root_of(sample, standardize=False).size):
-        evidence = _evidence(TOO_MANY + TOO_FEW, sample, reference)
+        evidence = _evidence(TOO_MANY + TOO_FEW, sample, posterior)
         for method, rule in RULES.items():
             if sample.n_features > rule.most_features:
                 skipped[method] = (
@@ -232,7 +231,7 @@ def compare_selectors(
     }
     table = xr.Dataset(columns, {"rule": ["posterior", *selections]})
     choices = {method: each.k for method, each in selections.items()}
-    explanation = explain(choices, reference.k, evidence)
+    explanation = explain(choices, posterior.k, evidence)
     return SelectorComparison(table, explanation, selections, skipped, sample.notes)
 
 
@@ -243,9 +242,9 @@ def apply_rule(sample: Sample, method: str, options: Options) -> Choice:
 
 
 def _evidence(
-    assumptions: tuple[Assumption, ...], sample: Sample, reference: Reference | None
+    assumptions: tuple[Assumption, ...], sample: Sample, posterior: RankPosterior | None
 ) -> dict[Assumption, str]:
-    return {each: found for each in assumptions if (found := each.evidence(sample, reference))}
+    return {each: found for each in assumptions if (found := each.evidence(sample, posterior))}
 
 
 def _label(

@@ -11,6 +11,7 @@ import numpy as np
 from spikefactor.notes import Kind, Note
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.covariance.factor_em import fitted, weighted_root
+from spikefactor.numerics.covariance.row_influence import row_blocks
 from spikefactor.numerics.covariance.scatter import MOST_FEATURES
 from spikefactor.numerics.linalg.roots import matrix_root
 from spikefactor.sample import has_missing_values, is_wide, root_of, scale_of
@@ -21,7 +22,6 @@ from spikefactor.sample.table import Table
 # Sweeps that even out missing values over rows and columns, and the most that a row is scaled up.
 BALANCING_SWEEPS = 8
 LARGEST_BOOST = 4.0
-ROWS_AT_ONCE = 1000
 UNWEIGHTED = Note(
     Kind.WEIGHTS, "With more features than effective rows, dimensions were counted without weights."
 )
@@ -54,6 +54,7 @@ def wishart_scatter(
         padding = 0.0 if is_wide(sample) else 1 / sample.reliability - 1
         return WishartScatter(root_of(sample, standardize=standardize), n, padding)
     table, drops_weights = table_of(sample), sample.weights is not None and sample.n_features > n
+    is_complete = not has_missing_values(sample)
     if drops_weights:
         n += sample.n_obs - sample.n_weighted
     if is_wide(sample):
@@ -61,26 +62,21 @@ def wishart_scatter(
     weights = np.ones(sample.n_obs) if drops_weights else table.case_weights.copy()
     weights[list(without)] = 0
     # The weights of a long table with many features are already those of a factor model.
-    is_long = (
-        not (is_wide(sample) or has_missing_values(sample)) and sample.n_features > MOST_FEATURES
-    )
+    is_long = is_complete and not is_wide(sample) and sample.n_features > MOST_FEATURES
     if reweighs := sample.estimator == "student" and not is_long:
         weights *= _rough_weights(table)
     elif sample.row_weights is not None:
         weights *= sample.row_weights
-    elif reweighs := not has_missing_values(sample) and has_sparse_levels(sample):
+    elif reweighs := is_complete and has_sparse_levels(sample):
         weights *= depth_weights(table.values, sample.mean, scale_of(sample, standardize=True))
-    if not (drops_weights or without or reweighs or has_missing_values(sample)):
+    if is_complete and not (drops_weights or without or reweighs):
         return WishartScatter(root_of(sample, standardize=standardize), n, row_weights=weights)
-    root = (
-        _balanced_root(table, weights)
-        if has_missing_values(sample)
-        else _complete_root(table, weights)
-    )
-    if has_missing_values(sample) and not standardize:
-        root *= np.nanstd(table.values, axis=0)
-    elif standardize and not has_missing_values(sample):
-        root /= scale_of(sample, standardize=True)
+    if is_complete:
+        root = _complete_root(table, weights)
+        root /= scale_of(sample, standardize=standardize)
+    else:
+        root = _balanced_root(table, weights)
+        root *= 1 if standardize else np.nanstd(table.values, axis=0)
     if without:
         n *= 1 - len(without) / (sample.n_obs - 1)
         kept = weights[:, None] > 0
@@ -104,12 +100,11 @@ def _rough_weights(table: Table) -> Array:
 def _complete_root(table: Table, weights: Array) -> Array:
     """Return a root of the weighted scatter. A long table is read in blocks, and never copied."""
     values = table.values
-    if len(values) <= max(values.shape[1] + 1, ROWS_AT_ONCE):
+    if table.is_wide:
         return weighted_root(values.copy(), weights)[1]
     shares = weights / weights.sum()
     mean, scatter = shares @ values, np.zeros((values.shape[1],) * 2)
-    for first in range(0, len(values), ROWS_AT_ONCE):
-        part = slice(first, first + ROWS_AT_ONCE)
+    for part in row_blocks(*values.shape, fewest=values.shape[1]):
         block = (values[part] - mean) * np.sqrt(shares[part, None])
         scatter += block.T @ block
     return matrix_root(scatter)

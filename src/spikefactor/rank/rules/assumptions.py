@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -10,12 +9,13 @@ import numpy as np
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.linalg.spectra import principal_axes
 from spikefactor.numerics.random_matrix import noise_edge
+from spikefactor.rank.posterior.probability import RankPosterior
 from spikefactor.rank.rules.choice import TIE, Options
 from spikefactor.rank.rules.thresholds import kritchman_nadler
 from spikefactor.sample import Sample, root_of, scale_of
 
 # Data that meet an assumption are said to contradict it about once in a thousand times.
-ALARM_Z = NormalDist().inv_cdf(0.999)
+ALARM = 0.001
 # Tails that add less than this share to the sampling variance of a correlation do no harm.
 HARMLESS_KURTOSIS = 0.1
 # Fourth moments come from evenly spaced rows that hold about this many values, and from at least
@@ -27,31 +27,27 @@ FEWEST_IN_PANEL = 20
 STRONG_GAP = 2.0
 
 
-class Reference(NamedTuple):
-    """The best guess at the truth, which some assumptions are about."""
-
-    k: int
-    k_detectable: int
-
-
 class Assumption(NamedTuple):
     """A condition that a rule relies on, and what the rule tends to do without it.
 
-    `evidence` returns what contradicts the condition, or None.
+    `evidence` returns what contradicts the condition, or None. Some conditions are about the true
+    k, and are judged only if the posterior is given.
     """
 
     name: str
     consequence: str
-    evidence: Callable[[Sample, Reference | None], str | None]
+    evidence: Callable[[Sample, RankPosterior | None], str | None]
 
 
-def _unequal_noise(sample: Sample, _: Reference | None) -> str | None:
+def _unequal_noise(sample: Sample, _: RankPosterior | None) -> str | None:
     """Test the variances that are left once the spiked model's own spikes are removed.
 
     Under equal noise, feature i keeps σ²P_ii, where P projects off the spikes, with a relative
     variance of (kurtosis − 1)/n. The χ² law has fewer than p degrees of freedom, since these
     residuals are dependent.
     """
+    from scipy.special import chdtrc
+
     p, root = sample.n_features, root_of(sample, standardize=False)
     k = kritchman_nadler(sample, Options(max_k=len(root) // 2)).k
     values, axes = principal_axes(root, k)
@@ -67,7 +63,8 @@ def _unequal_noise(sample: Sample, _: Reference | None) -> str | None:
     rows = _centred_rows(sample)
     kurtosis = 3.0 if rows is None else max(3.0, _kurtosis(residuals(rows)))
     dispersion = noise.var(ddof=1) / noise.mean() ** 2 * (sample.dof - k) / (kurtosis - 1)
-    if dispersion <= _chi_square_bound(max(p - k - 1, 1)):
+    df = max(p - k - 1, 1)
+    if chdtrc(df, df * dispersion) >= ALARM:
         return None
     return f"the variances left after the spikes range from {noise.min():.3g} to {noise.max():.3g}"
 
@@ -78,18 +75,14 @@ def _kurtosis(rows: Array) -> float:
     return float(((squares**2).mean(axis=0) / squares.mean(axis=0) ** 2).mean())
 
 
-def _chi_square_bound(df: int) -> float:
-    """Return the upper quantile of χ²/df at the alarm's level (Wilson and Hilferty 1931)."""
-    variance = 2 / (9 * df)
-    return (1 - variance + ALARM_Z * math.sqrt(variance)) ** 3
-
-
-def _heavy_tails(sample: Sample, _: Reference | None) -> str | None:
+def _heavy_tails(sample: Sample, _: RankPosterior | None) -> str | None:
     """Compare the spread of the rows' mean squares q with that of Gaussian rows.
 
     An elliptical law has E q² = (1 + κ)(1 + 2 tr R²/p²), and its correlations have 1 + κ times
     their Gaussian sampling variance.
     """
+    from scipy.special import ndtri
+
     if (rows := _centred_rows(sample)) is None:
         return None
     standard = rows / scale_of(sample, standardize=True)
@@ -98,7 +91,7 @@ def _heavy_tails(sample: Sample, _: Reference | None) -> str | None:
     share = (sample.eigenvalues(standardize=True) ** 2).sum() / p**2
     gaussian = 1 + 2 * (share + (1 / counts).mean() - 1 / p)
     kappa = (squares**2).mean() / squares.mean() ** 2 / gaussian - 1
-    if kappa <= HARMLESS_KURTOSIS + ALARM_Z * share * math.sqrt(8 / len(standard)):
+    if kappa <= HARMLESS_KURTOSIS - ndtri(ALARM) * share * math.sqrt(8 / len(standard)):
         return None
     return f"extreme rows make the correlations {1 + kappa:.1f} times as variable as Gaussian ones"
 
@@ -111,34 +104,34 @@ def _centred_rows(sample: Sample) -> Array | None:
     return sample.rows[:: max(step, 1)] - sample.mean
 
 
-def _small_panel(sample: Sample, _: Reference | None) -> str | None:
+def _small_panel(sample: Sample, _: RankPosterior | None) -> str | None:
     if min(sample.n_features, sample.n_obs) >= FEWEST_IN_PANEL:
         return None
     return f"there are only {sample.n_obs:,} rows of {sample.n_features:,} features"
 
 
-def _minor_factors(_: Sample, reference: Reference | None) -> str | None:
-    if reference is None or reference.k_detectable <= reference.k:
+def _minor_factors(_: Sample, posterior: RankPosterior | None) -> str | None:
+    if posterior is None or posterior.k_detectable <= posterior.k:
         return None
-    return f"only {reference.k} of {reference.k_detectable} detectable dimensions are worth keeping"
+    return f"only {posterior.k} of {posterior.k_detectable} detectable dimensions are worth keeping"
 
 
-def _weak_factor(sample: Sample, reference: Reference | None) -> str | None:
+def _weak_factor(sample: Sample, posterior: RankPosterior | None) -> str | None:
     values = sample.eigenvalues(standardize=True)
-    if reference is None or not 0 < (k := reference.k) < len(values):
+    if posterior is None or not 0 < (k := posterior.k) < len(values):
         return None
     if values[k - 1] >= STRONG_GAP * values[k]:
         return None
     return f"eigenvalue {k} is only {values[k - 1] / values[k]:.2f} times the next"
 
 
-def _overshadowed_factor(sample: Sample, reference: Reference | None) -> str | None:
-    if reference is None or not reference.k:
+def _overshadowed_factor(sample: Sample, posterior: RankPosterior | None) -> str | None:
+    if posterior is None or not posterior.k:
         return None
-    last = sample.eigenvalues(standardize=True)[reference.k - 1]
+    last = sample.eigenvalues(standardize=True)[posterior.k - 1]
     if last >= (edge := noise_edge(sample.n_features / sample.dof)):
         return None
-    return f"eigenvalue {reference.k} is {last:.2f}, and independent features reach {edge:.2f}"
+    return f"eigenvalue {posterior.k} is {last:.2f}, and independent features reach {edge:.2f}"
 
 
 EQUAL_NOISE = Assumption("equal noise", "count noisy features as dimensions", _unequal_noise)
