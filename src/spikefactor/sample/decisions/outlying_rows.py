@@ -47,10 +47,8 @@ def _has_kurtosis(table: Table) -> bool:
 def stray_rows(table: Table) -> np.ndarray:
     """Mark the gross outliers if they share a direction, as no weights would hide that one."""
     none = np.zeros(len(table.values), bool)
-    if not _has_kurtosis(table.probe):
-        return none
-    rows = table.standardised()
-    sizes = np.nanmean(rows * rows, axis=1)
+    rows = table.probe.standardised()
+    sizes = np.nansum(rows * rows, axis=1) / np.isfinite(rows).sum(axis=1).clip(1)
     is_gross = sizes > GROSS * np.median(sizes)
     if not 1 < is_gross.sum() <= MOST_STRAYS * len(rows):
         return none
