@@ -120,6 +120,11 @@ def test_the_test_of_fit_holds_on_autocorrelated_rows(phi):
     assert np.mean([test.chi_square / test.df for test in tests]) == pytest.approx(1, abs=0.15)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_no_persistent_series_is_singled_out_as_a_walk(seed):
+    assert decisions(persistent(0.93, seed)) == {Kind.PERSISTENCE}
+
+
 def test_prices_become_returns():
     returns = clean() / 30
     prepared = Sample.from_rows(100 * np.exp(returns.cumsum())).prepared()
@@ -153,6 +158,12 @@ def test_sorted_rows_are_no_time_series(seed, is_ordinal):
         *(by_all.loc[x[by_all.index].sort_values(kind="stable").index] for x in scores),
     ):
         assert not decisions(table, screen=False) & {Kind.PERSISTENCE, Kind.TRANSFORMED}
+
+
+@pytest.mark.parametrize("size", [15, 60])
+def test_rows_listed_by_class_are_no_time_series(size):
+    means = np.random.default_rng(size).normal(0, 0.5, (600 // size, 18))
+    assert Kind.PERSISTENCE not in decisions(clean() + means.repeat(size, axis=0))
 
 
 def test_sorted_answers_have_one_dimension():

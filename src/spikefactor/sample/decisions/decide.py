@@ -13,6 +13,7 @@ from spikefactor.sample.decisions.bounded_items import are_bounded, have_difficu
 from spikefactor.sample.decisions.counts import are_sparse_levels
 from spikefactor.sample.decisions.outlying_rows import has_heavy_tails, stray_rows
 from spikefactor.sample.decisions.time_order import (
+    Persistence,
     noise_autocorrelation,
     random_walks,
     without_persistence,
@@ -56,18 +57,18 @@ def decide(
     is_ordered &= "transform" not in source.settled
     if "strays" not in source.settled and not is_bounded:
         source = _without_dominant_row(source, estimate)
-    persistence = noise_autocorrelation(source.table) if is_ordered else 0.0
+    persistence = noise_autocorrelation(source.table) if is_ordered else Persistence()
     before = source
     # If only the factors wander and the noise is independent, the levels are the better data.
-    if persistence > 0 and not is_bounded:
+    if persistence.first > 0 and not is_bounded:
         source = _without_walks(source)
     if has_tails and "strays" not in source.settled:
         source = _without(source, stray_rows(source.table), "that lie far out together")
     if is_ordered and source is not before:
         persistence = noise_autocorrelation(source.table)
-    if persistence:
-        table, persistence = without_persistence(source.table, persistence)
-        text = f"Each row's noise correlates {persistence:.2f} with the next's"
+    if persistence.fades:
+        table, phi = without_persistence(source.table, persistence.first)
+        text = f"Each row's noise correlates {phi:.2f} with the next's"
         note = Note(Kind.PERSISTENCE, f"{text}, and that was filtered out. {OVERRIDE}")
         source = source._replace(table=table.noting(note)).cleaned()
     may_weigh = has_tails and "estimator" not in source.settled and source.gaps != "pairwise"

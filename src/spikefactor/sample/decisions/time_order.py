@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,14 +21,30 @@ MOST_PERSISTENCE = 0.99
 # A random walk's N(1 − r) is below this 999 times in 1,000 (the Dickey-Fuller coefficient test).
 # In a short series that says little, so r must also reach the second number.
 UNIT_ROOT, LEAST_WALK = 30.0, 0.8
+# Among many persistent series, some pass that test by chance. So a minority of walks must have a
+# 1 − r this many times below the median column's.
+APART = 4.0
 # A series that only jumps between groups of rows has steps that correlate by -1/2.
 LEAST_STEP_CORRELATION = -0.25
 # Repeats of the row before, below this share of the rows, explain no persistence that matters.
 FEWEST_REPEATS = 0.02
 
 
-def noise_autocorrelation(table: Table, *, is_filtered: bool = False) -> float:
-    """Return the correlation of each row's residuals with the next's, or zero if it is no matter.
+class Persistence(NamedTuple):
+    """The correlations r₁ and r₂ of each row's noise with the next row's and the next but one's."""
+
+    first: float = 0.0
+    second: float = 0.0
+
+    @property
+    def fades(self) -> bool:
+        """Whether φ = (r₁ − r₂)/(1 − r₁) matters. In rows that are listed by class, r₂ is r₁."""
+        least = min(abs(self.first) / 2, NEGLIGIBLE) * (1 - self.first)
+        return bool((self.first - self.second) * np.sign(self.first) > least)
+
+
+def noise_autocorrelation(table: Table, *, is_filtered: bool = False) -> Persistence:
+    """Return the autocorrelations of a rough fit's residuals, or zeros if they are no matter.
 
     Rows that were sorted by some score have a mean that follows the score's quantiles. That trend
     is no persistence, so it is taken out. Of a table that `is_filtered`, any remainder matters.
@@ -42,25 +59,27 @@ def noise_autocorrelation(table: Table, *, is_filtered: bool = False) -> float:
     residuals /= np.sqrt(structure.noise)
     removed = np.column_stack([np.ones(n_rows), factors.scores])
     least = 0 if is_filtered else NEGLIGIBLE
-    if abs(_lag_correlation(residuals, np.linalg.qr(removed).Q)) <= least:
-        return 0.0
+    first, error = _lag_correlation(residuals, np.linalg.qr(removed).Q, 1)
+    if abs(first) <= max(least, EVIDENT * error):
+        return Persistence()
     from scipy.special import ndtri
 
     quantiles = ndtri((np.arange(n_rows) + 0.5) / n_rows)
     basis = np.linalg.qr(np.column_stack([removed, quantiles])).Q
     residuals -= np.outer(basis[:, -1], basis[:, -1] @ residuals)
-    found = _lag_correlation(residuals, basis)
-    return found if is_filtered or (abs(found) > least and _may_be_series(table)) else 0.0
+    (first, error), (second, _) = (_lag_correlation(residuals, basis, lag) for lag in (1, 2))
+    matters = abs(first) > max(least, EVIDENT * error) and (is_filtered or _may_be_series(table))
+    return Persistence(first, second) if matters else Persistence()
 
 
-def _lag_correlation(residuals: Array, basis: Array) -> float:
-    """Return the residuals' pooled autocorrelation, or zero if chance explains it."""
-    lagged = np.einsum("ij,ij->i", residuals[1:], residuals[:-1])
-    total = np.einsum("ij,ij->", residuals, residuals)
+def _lag_correlation(residuals: Array, basis: Array, lag: int) -> tuple[float, float]:
+    """Return the residuals' pooled autocorrelation, and its standard error if there is none."""
+    lagged = np.einsum("ij,ij->i", residuals[lag:], residuals[:-lag])
+    total = np.einsum("ij,ij->", residuals, residuals).clip(np.finfo(float).tiny)
     # Removing the basis makes neighbours correlate, whatever the noise does.
     free = max(len(basis) - basis.shape[1], 1)
-    excess = lagged.sum() + total * np.vdot(basis[1:], basis[:-1]) / free
-    return float(excess / total) if abs(excess) > EVIDENT * np.linalg.norm(lagged) else 0.0
+    excess = lagged.sum() / total + np.vdot(basis[lag:], basis[:-lag]) / free
+    return float(excess), float(np.linalg.norm(lagged) / total)
 
 
 def _may_be_series(table: Table) -> bool:
@@ -89,7 +108,7 @@ def random_walks(table: Table) -> Transform | None:
     walks = (correlations > LEAST_WALK) & (len(table.values) * (1 - correlations) < UNIT_ROOT)
     if walks.mean() >= 0.5:
         walks = correlations > SMOOTH
-    elif walks.any():
+    elif (walks := walks & (APART * (1 - correlations) < np.median(1 - correlations))).any():
         steps = np.diff(table.values[:, walks], axis=0)
         walks[walks] = (autocorrelations(steps) > LEAST_STEP_CORRELATION) & (not table.is_wide)
     if not walks.any():
@@ -111,7 +130,7 @@ def without_persistence(table: Table, first_guess: float) -> tuple[Table, float]
         persistence = min(max(persistence + left, -MOST_PERSISTENCE), MOST_PERSISTENCE)
         design = None if table.design is None else _filtered(table.design, persistence)
         filtered = replace(table, values=_filtered(table.values, persistence), design=design)
-        if not (left := noise_autocorrelation(filtered, is_filtered=True)):
+        if not (left := noise_autocorrelation(filtered, is_filtered=True).first):
             break
     return filtered, persistence
 
