@@ -22,6 +22,10 @@ from spikefactor.sample.influence.clusters import design_effect
 FEWEST_ROWS = 3
 # Scales from 0 to 10 are the longest in common use. Beyond them, little is lost as continuous.
 MOST_CATEGORIES = 11
+# So many columns with the same answers are the items of a scale.
+FEWEST_ITEMS = 3
+# A table with more columns is no survey, and ids and metadata are sought among the first so many.
+MOST_SCREENED = 1000
 # A range this small beside the values' size is rounding, as in 0.1 + 0.2 against 0.3.
 ROUNDING = 1e-14
 # Squares of values outside this range of sizes overflow or vanish in double precision.

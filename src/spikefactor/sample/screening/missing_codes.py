@@ -6,7 +6,7 @@ import numpy as np
 
 from spikefactor.errors import DataError, list_names
 from spikefactor.notes import Kind, Note
-from spikefactor.sample.screening.answer_scales import false_ends
+from spikefactor.sample.screening.scale_ends import false_ends
 from spikefactor.sample.screening.stray_values import MOST_CODES, Finding, stray_values
 from spikefactor.sample.table import Table
 
