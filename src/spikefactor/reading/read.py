@@ -32,7 +32,7 @@ from spikefactor.sample.core import Sample, noting_first
 from spikefactor.sample.frames import Missing, column_names, declare
 from spikefactor.sample.keying import reflection, reverse_key
 from spikefactor.sample.screening.identifiers import find_label
-from spikefactor.sample.screening.metadata import find_metadata
+from spikefactor.sample.screening.metadata import named_metadata
 from spikefactor.sample.screening.summary_rows import rows_without_data
 
 # The options that are passed on, with their defaults.
@@ -176,9 +176,7 @@ def _oriented(table: Sheet, request: Request, options: dict[str, Any]) -> Sheet:
         missing = options.get("missing")
         codes = missing.values() if isinstance(missing, Mapping) else [missing]
         declared = {code: each for given in codes for code, each in declare(given, ()).items()}
-        summaries, notes = rows_without_data(
-            table.frame, declared, thorough=True, named=request.named
-        )
+        summaries, notes = rows_without_data(table.frame, declared, request.named)
         if notes:
             frame = without_rows(table.frame, summaries)
             frame = frame if has_labels else frame.reset_index(drop=True)
@@ -196,7 +194,7 @@ def _labelled(table: Sheet, named: Sequence[object]) -> Sheet:
     """Label the rows by an id or date column, unless one of the options names it."""
     frame, names = table.frame, column_names(table.frame)
     filled = frame.dropna(how="all")
-    name = find_label(filled, find_metadata(frame, names, table.labels))
+    name = find_label(filled, named_metadata(frame, names, table.labels))
     if name is None or name in named:
         return table
     key = frame.columns[names.index(name)]

@@ -32,6 +32,8 @@ MISSING_WORDS = frozenset(
 MOSTLY = 0.5
 # A code matches the value that it became when it was stored in single precision.
 CODE_TOLERANCE = 1e-7
+# Squares of values outside this range of sizes overflow or vanish in double precision.
+SMALLEST, LARGEST = 1e-140, 1e140
 # The rows and their centred copy.
 COPIES = 2
 
@@ -74,11 +76,24 @@ def column_names(frame: pd.DataFrame) -> tuple[str, ...]:
     return names
 
 
-def positions_of_kind(frame: pd.DataFrame, kinds: str) -> list[int]:
-    """Return the positions of the columns with these kinds of NumPy type, such as "O" for text."""
-    types = frame.dtypes.to_numpy()
-    wanted = [each for each in pd.unique(types) if each.kind in kinds]
-    return [j for j, each in enumerate(types) if each in wanted] if wanted else []
+def text_columns(frame: pd.DataFrame) -> list[int]:
+    """Return the positions of the columns that hold text, categories or other objects."""
+    return [j for j, each in enumerate(frame.dtypes.to_numpy()) if each.kind == "O"]
+
+
+def loose_numbers(frame: pd.DataFrame) -> Array:
+    """Return the cells that are numbers, whatever their columns hold, and NaN for all others."""
+    values, numeric = np.full(frame.shape, np.nan), numeric_columns(frame)
+    values[:, numeric] = frame.iloc[:, numeric].to_numpy(float)
+    for j in text_columns(frame):
+        values[:, j] = pd.to_numeric(frame.iloc[:, j].map(str).to_numpy(), errors="coerce")
+    return np.where(np.abs(values) < LARGEST, values, np.nan)
+
+
+def texts_of(frame: pd.DataFrame, positions: list[int]) -> dict[int, pd.Series]:
+    """Return the filled cells of these columns as text, unless they are lists or the like."""
+    columns = {j: frame.iloc[:, j] for j in positions}
+    return {j: each.dropna().astype("str") for j, each in columns.items() if not is_nested(each)}
 
 
 def is_nested(column: pd.Series) -> bool:
@@ -87,19 +102,26 @@ def is_nested(column: pd.Series) -> bool:
     return any(isinstance(cell, bytes) or not pd.api.types.is_scalar(cell) for cell in cells)
 
 
-def as_numbers(frame: pd.DataFrame, declared: Declared | None = None) -> tuple[Array, list[int]]:
-    """Return a copy of the values with NaN where missing, and the positions of the text columns."""
+def numeric_columns(frame: pd.DataFrame) -> list[bool]:
+    """Return a mask of the columns whose type is one of numbers."""
+    return [each.kind in NUMERIC_KINDS for each in frame.dtypes.to_numpy()]
+
+
+def as_numbers(
+    frame: pd.DataFrame, declared: Declared | None = None, *, is_numeric: bool = False
+) -> tuple[Array, list[int]]:
+    """Return a copy of the values with NaN where missing, and the positions of the text columns.
+
+    A caller who knows that the frame `is_numeric` saves a look at its types.
+    """
     what = f"A table of {len(frame):,} rows and {frame.shape[1]:,} columns"
     require_memory(COPIES * frame.size, what, "Pass it as a Dask array or as Parquet files.")
-    types = frame.dtypes.to_numpy()
-    other_types = [kind for kind in pd.unique(types) if kind.kind not in NUMERIC_KINDS]
-    if not other_types:
+    if is_numeric or all(numeric := numeric_columns(frame)):
         return frame.to_numpy(float, copy=True), []
     values = np.full(frame.shape, np.nan, order="F")
-    numeric = np.array([kind not in other_types for kind in types])
     values[:, numeric] = frame.iloc[:, numeric].to_numpy(float)
     names, texts, strays = column_names(frame), [], {}
-    for position in np.flatnonzero(~numeric).tolist():
+    for position in np.flatnonzero(np.logical_not(numeric)).tolist():
         numbers, words = _parse(frame.iloc[:, position], codes_of(names[position], declared or {}))
         if words is not None:
             strays[names[position]] = words
@@ -148,7 +170,7 @@ def missing_words(codes: Iterable[float | str]) -> set[str]:
 def with_words_coded(frame: pd.DataFrame, codebook: Codebook) -> pd.DataFrame:
     """Put numbers in the place of the words that the codebook has, and leave all else as it is."""
     frame, names = frame.copy(deep=False), column_names(frame)
-    for position in positions_of_kind(frame, "O"):
+    for position in text_columns(frame):
         codings = [coding for columns, coding in codebook if names[position] in columns]
         coding = {word: n for each in codings for word, n in each.items() if not np.isnan(n)}
         if coding:

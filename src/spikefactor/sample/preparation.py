@@ -23,15 +23,20 @@ from spikefactor.sample.frames import (
     codes_of,
     column_names,
     declare,
+    numeric_columns,
 )
 from spikefactor.sample.keying import reflection, reverse_key
 from spikefactor.sample.lazy.sparse import annotation
-from spikefactor.sample.screening.identifiers import Role, find_ids
+from spikefactor.sample.screening.identifiers import certain_ids
 from spikefactor.sample.screening.lost_items import refuse_long_form, refuse_lost_items
-from spikefactor.sample.screening.metadata import background_notes, find_metadata
+from spikefactor.sample.screening.metadata import (
+    background_notes,
+    named_metadata,
+    placed_metadata,
+)
 from spikefactor.sample.screening.missing_codes import refuse_missing_codes
 from spikefactor.sample.screening.square_matrix import refuse_square_matrix
-from spikefactor.sample.screening.summary_rows import rows_without_data
+from spikefactor.sample.screening.summary_rows import may_hold_summaries, rows_without_data
 from spikefactor.sample.screening.worded_answers import Answers, code_answers
 from spikefactor.sample.table import Table, left_out, require_finite, require_size
 
@@ -59,6 +64,7 @@ def choose_features(
     declared: Declared,
     *,
     is_whole: bool = True,
+    is_numeric: bool = False,
 ) -> Table:
     """Return the chosen numeric columns, less those with other roles, ids, text and metadata.
 
@@ -72,56 +78,58 @@ def choose_features(
     chosen = np.arange(len(names)) if columns is None else np.array(find(columns, names), int)
     if barred := [*roles, *as_list(() if exclude is None else exclude)]:
         chosen = chosen[~np.isin(chosen, find(barred, names))]
-    metadata = find_metadata(frame, names, options.labels) if screen else []
+    metadata = named_metadata(frame, names, options.labels) if screen else []
     hidden = [j for j in metadata if names[j] not in named and j in chosen]
-    notes = []
+    notes, hidden_names = [], [names[j] for j in hidden]
     if hidden:
-        notes.append(left_out("as export metadata", [names[j] for j in hidden], Kind.METADATA))
+        notes.append(left_out("as export metadata", hidden_names, Kind.METADATA))
         chosen = chosen[~np.isin(chosen, hidden)]
     if columns is not None or len(chosen) < len(names):
         frame, names = frame.iloc[:, chosen], tuple(names[j] for j in chosen)
     codebook: Codebook = ()
-    if is_whole:
+    if is_whole and not (is_numeric and options.answers is None):
         frame, codebook, codings = code_answers(frame, options.answers, declared)
         notes += codings
 
-    values, texts = as_numbers(frame, declared)
+    values, texts = as_numbers(frame, declared, is_numeric=is_numeric)
     if refused := [names[j] for j in texts if names[j] in named]:
         raise DataError(
             f"{list_names(refused)}: text or dates. Code as numbers, list the answers in order "
             "with answers=, or leave out."
         )
     notes += blank_codes(values, declared, names)
-    ids = [j for j in _ids(values, names, named) if j not in texts] if screen else []
-    if screen and columns is None:
-        refuse_long_form(frame, values, texts + ids)
-    if screen and texts:
-        refuse_lost_items(frame, values, texts, len(ids))
-
     codebook += tuple(
         (tuple(sorted(columns)), {code: np.nan}) for code, columns in declared.items()
     )
     table = Table(values, names, frame.index, notes=tuple(notes), codebook=codebook)
-    for reason, positions in {"as text or dates": texts, "as an id": ids}.items():
-        if positions:
-            dropped = pd.Index(table.features).isin([names[j] for j in positions])
-            note = left_out(reason, [names[j] or "the unnamed column" for j in positions])
-            table = table.take_columns(~dropped).noting(note)
+    added, ids = [], []
+    if screen:
+        added = placed_metadata(frame, table, texts, hidden_names) if columns is None else []
+        ids = certain_ids(values, names, {*named, *(names[j] for j in texts + added)})
+        if columns is None:
+            refuse_long_form(frame, values, texts + ids)
+        refuse_lost_items(frame, values, texts, len(ids + added))
+    table = _without(table, added, texts, ids)
     if screen:
         refuse_square_matrix(table.values)
     return table
 
 
-def _ids(values: Array, names: tuple[str, ...], named: set[Any]) -> list[int]:
-    """Return the positions of the ids, and refuse columns that may as well be measurements."""
-    roles = {j: role for j, role in find_ids(values, names).items() if names[j] not in named}
-    if doubtful := [names[j] for j, role in roles.items() if role is Role.DOUBTFUL]:
-        raise DataError(
-            f"{list_names(doubtful)} may be an id or a measurement: its numbers never repeat, "
-            f"and it is unlike the other columns. Leave it out with exclude={doubtful}, or analyse "
-            f"it with columns={['*', *doubtful]}."
-        )
-    return list(roles)
+def _without(table: Table, metadata: list[int], texts: list[int], ids: list[int]) -> Table:
+    """Leave out these columns, with a note for each kind."""
+    if not (dropped := metadata + texts + ids):
+        return table
+    reasons = [
+        (metadata, "as export metadata", Kind.METADATA),
+        (texts, "as text or dates", Kind.COLUMNS_LEFT_OUT),
+        (ids, "as an id", Kind.COLUMNS_LEFT_OUT),
+    ]
+    notes = [
+        left_out(reason, [table.features[j] or "the unnamed column" for j in positions], kind)
+        for positions, reason, kind in reasons
+        if positions
+    ]
+    return table.take_columns(np.delete(range(len(table.features)), dropped)).noting(*notes)
 
 
 def beside(frame: pd.DataFrame, given: Any, what: str) -> tuple[pd.DataFrame, list[str]]:
@@ -195,21 +203,24 @@ def prepare(data: Any, options: Options) -> tuple[Table, Coding | None]:
         roles += taken
     names = () if options.missing is None else column_names(frame)
     declared = declare(options.missing, [*names, *([] if covariates is None else covariates)])
-    notes: list[Note] = []
-    if options.screen:
-        summaries, notes = rows_without_data(frame, declared, thorough=False)
+    # A table of numbers is searched for rows that are no data only if a glance finds a sign.
+    table, notes = None, list[Note]()
+    if all(numeric_columns(frame)):
+        table = choose_features(frame, options, roles, declared, is_numeric=True)
+    if options.screen and (table is None or may_hold_summaries(table)):
+        summaries, notes = rows_without_data(frame, declared)
     if notes:
         frame, weights, covariates, clusters = (
             None if each is None else each[~summaries]
             for each in (frame, weights, covariates, clusters)
         )
-    table = choose_features(frame, options, roles, declared)
+    table = table if table and not notes else choose_features(frame, options, roles, declared)
     table = table.noting(*notes) if notes else table
     require_size(table.values.shape, table.notes)
     require_finite(table)
     if options.screen:
         notes = [] if are_counts(table.values) else refuse_missing_codes(table)
-        notes += background_notes(table.features) if options.columns is None else []
+        notes += background_notes(table) if options.columns is None else []
         table = table.noting(*notes) if notes else table
     if options.reverse is not None:
         pivots, notes = reverse_key(options.reverse, table.features, table.extremes)

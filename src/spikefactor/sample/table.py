@@ -15,7 +15,7 @@ from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.covariance.factor_em import FactorEM, Factors, Structure
 from spikefactor.numerics.linalg.gram import column_squares
 from spikefactor.numerics.student_t import STARTING_DF
-from spikefactor.sample.frames import Codebook
+from spikefactor.sample.frames import LARGEST, SMALLEST, Codebook
 from spikefactor.sample.influence.clusters import design_effect
 
 # Two rows make every correlation ±1, and two values say nothing of a column's spread.
@@ -28,8 +28,6 @@ FEWEST_ITEMS = 3
 MOST_SCREENED = 1000
 # A range this small beside the values' size is rounding, as in 0.1 + 0.2 against 0.3.
 ROUNDING = 1e-14
-# Squares of values outside this range of sizes overflow or vanish in double precision.
-SMALLEST, LARGEST = 1e-140, 1e140
 # So many columns and cells show any tails or persistence that could matter.
 PROBE_COLUMNS, PROBE_CELLS = 1000, 4_000_000
 
@@ -69,6 +67,12 @@ class Table:
         if self.has_gaps:
             return np.fmin.reduce(self.values), np.fmax.reduce(self.values)
         return self._plain_minima, self.values.max(axis=0)
+
+    @cached_property
+    def counts(self) -> Array:
+        """The number of values in each column."""
+        n_rows, p = self.values.shape
+        return np.isfinite(self.values).sum(axis=0) if self.has_gaps else np.full(p, n_rows)
 
     @property
     def case_weights(self) -> Array:
@@ -184,8 +188,7 @@ def usable(table: Table) -> Table:
     require_size(table.values.shape, table.notes)
     require_finite(table)
     if table.has_gaps:
-        counts = np.isfinite(table.values).sum(axis=0)
-        table = table.without_columns(counts < FEWEST_ROWS, f"for under {FEWEST_ROWS} values")
+        table = table.without_columns(table.counts < FEWEST_ROWS, f"for under {FEWEST_ROWS} values")
     low, high = table.extremes
     table = table.without_columns(high - low <= ROUNDING * np.abs(high), "as constant")
     if table.has_gaps:

@@ -23,8 +23,7 @@ def dominant_row(table: Table, mean: Array, variances: Array) -> int | None:
     The columns' `mean` and `variances`, with their extremes, clear most tables at no cost.
     """
     n_rows, weights = len(table.values), table.case_weights
-    counts = np.isfinite(table.values).sum(axis=0) if table.has_gaps else n_rows
-    bound = weights.max() * share_of_extremes(table.extremes, mean, variances, counts)
+    bound = weights.max() * share_of_extremes(table.extremes, mean, variances, table.counts)
     if n_rows < FEWEST_ROWS or bound < SUSPECT:
         return None
     squares = np.nan_to_num(table.values - np.nanmean(table.values, axis=0), copy=False)

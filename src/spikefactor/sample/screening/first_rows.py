@@ -8,8 +8,14 @@ import pandas as pd
 
 from spikefactor.errors import DataError
 from spikefactor.numerics.arrays import Array
-from spikefactor.sample.frames import MISSING_WORDS, MOSTLY, NUMERIC_KINDS, positions_of_kind
-from spikefactor.sample.table import FEWEST_ROWS, LARGEST, MOST_CATEGORIES
+from spikefactor.sample.frames import (
+    MISSING_WORDS,
+    MOSTLY,
+    NUMERIC_KINDS,
+    loose_numbers,
+    text_columns,
+)
+from spikefactor.sample.table import FEWEST_ROWS, MOST_CATEGORIES
 
 # A row is compared with this many rows below it, in this many columns.
 MOST_ROWS, MOST_COLUMNS = 200, 200
@@ -99,7 +105,7 @@ def count_descriptions(frame: pd.DataFrame, codes: list[float], named: Collectio
 
 def _holds_words(frame: pd.DataFrame, row: int) -> bool:
     """Whether a row has a text of its own above most of the columns of numbers or answers."""
-    texts = positions_of_kind(frame, "O")
+    texts = text_columns(frame)
     if len(frame) < MOST_LINES + FEWEST_BELOW or 2 * len(texts) <= frame.shape[1]:
         return False
     is_own = []
@@ -114,8 +120,7 @@ def _holds_words(frame: pd.DataFrame, row: int) -> bool:
 
 def _contrast(frame: pd.DataFrame, row: int, start: int) -> Contrast | None:
     """Compare a row with the rows from `start` on, in the numeric columns that it fills."""
-    part = frame.iloc[:MOST_ROWS, positions_of_kind(frame.iloc[:, :MOST_COLUMNS], NUMERIC_KINDS)]
-    values = part.to_numpy(float).clip(-LARGEST, LARGEST)
+    values = loose_numbers(frame.iloc[:MOST_ROWS, :MOST_COLUMNS])
     if len(values) < start + FEWEST_ROWS:
         return None
     values = values[:, np.isfinite(values[row]) & np.isfinite(values[start:]).any(axis=0)]

@@ -7,10 +7,10 @@ from enum import Enum, auto
 import numpy as np
 import pandas as pd
 
+from spikefactor.errors import DataError, list_names
 from spikefactor.numerics.arrays import Array
-from spikefactor.sample.frames import MOSTLY, NUMERIC_KINDS, column_names, is_nested
-from spikefactor.sample.screening.metadata import MOST_NAMES_READ
-from spikefactor.sample.table import LARGEST, MOST_CATEGORIES
+from spikefactor.sample.frames import LARGEST, MOSTLY, column_names, is_nested, loose_numbers
+from spikefactor.sample.table import MOST_CATEGORIES, MOST_SCREENED
 
 ROLE = (
     "case|subj|subject|participant|respondent|resp|person|patient|student|record|sample|serial|"
@@ -48,8 +48,8 @@ class Role(Enum):
 
 def find_ids(values: Array, names: tuple[str, ...]) -> dict[int, Role]:
     """Return the positions of the whole-number columns that name the rows, or that may."""
-    head = values[:FEWEST_IN_ORDER, :MOST_NAMES_READ]
-    whole = np.flatnonzero(~(np.abs(head - np.rint(head.clip(-LARGEST, LARGEST))) > 0).any(axis=0))
+    head = values[:FEWEST_IN_ORDER, :MOST_SCREENED]
+    whole = np.flatnonzero(~((head > np.floor(head)).any(axis=0)))
     # Spreadsheets count time in days, with the hour as a fraction.
     times = {j: Role.ID for j in (0, len(names) - 1) if names and names[j].lower() in TIME_NAMES}
     if not len(whole):
@@ -62,6 +62,18 @@ def find_ids(values: Array, names: tuple[str, ...]) -> dict[int, Role]:
         if suspect[j] or ID_NAME.fullmatch(names[j])
     }
     return {j: role for j, role in roles.items() if role is not Role.MEASUREMENT} | times
+
+
+def certain_ids(values: Array, names: tuple[str, ...], spared: Collection[object]) -> list[int]:
+    """Return the positions of the ids, and refuse columns that may as well be measurements."""
+    roles = {j: role for j, role in find_ids(values, names).items() if names[j] not in spared}
+    if doubtful := [names[j] for j, role in roles.items() if role is Role.DOUBTFUL]:
+        raise DataError(
+            f"{list_names(doubtful)} may be an id or a measurement: its numbers never repeat, "
+            f"and it is unlike the other columns. Leave it out with exclude={doubtful}, or analyse "
+            f"it with columns={['*', *doubtful]}."
+        )
+    return list(roles)
 
 
 def _role(values: Array, position: int, name: str, *, at_edge: bool) -> Role:
@@ -115,7 +127,7 @@ def _resembles_the_others(values: Array, position: int) -> bool:
 
 def find_label(frame: pd.DataFrame, barred: Collection[int]) -> str | None:
     """Return the first column that can label the rows: an id or a date that never repeats."""
-    names, last = column_names(frame)[:MOST_NAMES_READ], frame.shape[1] - 1
+    names, last = column_names(frame)[:MOST_SCREENED], frame.shape[1] - 1
     for position, name in enumerate(names):
         at_edge = position in (0, last)
         if position in barred or not (at_edge or ID_NAME.fullmatch(name)):
@@ -123,20 +135,12 @@ def find_label(frame: pd.DataFrame, barred: Collection[int]) -> str | None:
         column = frame.iloc[:, position]
         if is_nested(column) or column.hasnans or not column.is_unique:
             continue
-        if column.dtype.kind in NUMERIC_KINDS:
-            others = frame.iloc[:, :MOST_COMPARED].drop(columns=column.name, errors="ignore")
-            values = np.column_stack(
-                [column.to_numpy(float), others.select_dtypes("number").to_numpy(float)]
-            )
-            if _role(values, 0, name, at_edge=at_edge) is Role.ID:
-                return name
-        elif _is_text_label(column, name, is_first=position == 0):
+        others = np.delete(range(min(last + 1, MOST_COMPARED)), slice(position, position + 1))
+        if np.isnan(loose_numbers(column.head(LONG_RUN).to_frame())).mean() > MOSTLY:
+            is_label = position == 0 or ID_NAME.fullmatch(name)
+        else:
+            values = loose_numbers(frame.iloc[:, [position, *others]])
+            is_label = _role(values, 0, name, at_edge=at_edge) is Role.ID
+        if is_label:
             return name
     return None
-
-
-def _is_text_label(column: pd.Series, name: str, *, is_first: bool) -> bool:
-    if pd.to_numeric(column.astype("str"), errors="coerce").isna().mean() > MOSTLY:
-        return is_first or bool(ID_NAME.fullmatch(name))
-    named = ID_NAME.fullmatch(name)
-    return bool(named and not (named["role"] or named["counter"]))

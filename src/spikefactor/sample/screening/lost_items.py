@@ -8,9 +8,8 @@ import pandas as pd
 
 from spikefactor.errors import DataError, list_names
 from spikefactor.numerics.arrays import Array
-from spikefactor.sample.frames import MOSTLY, is_nested
-from spikefactor.sample.screening.worded_answers import FEWEST_ITEMS
-from spikefactor.sample.table import MOST_CATEGORIES
+from spikefactor.sample.frames import MOSTLY, is_nested, texts_of
+from spikefactor.sample.table import FEWEST_ITEMS, MOST_CATEGORIES
 
 DATE_OR_TIME = r"\d[-/.:]\d"
 # A long table has an id, an item and a value, and a few columns such as age or response time.
@@ -24,12 +23,10 @@ FILLED_PAIRS = 0.25
 
 def refuse_lost_items(frame: pd.DataFrame, values: Array, texts: list[int], n_ids: int) -> None:
     """Refuse a table that is mostly text, or has a block of items whose answers have no order."""
+    if not texts:
+        return
     n_kept = np.count_nonzero(~np.isnan(values).all(axis=0)) - n_ids
-    words = {
-        str(column.name): column.dropna().astype("str")
-        for column in (frame.iloc[:, position] for position in texts)
-        if column.dtype.kind == "O" and not is_nested(column)
-    }
+    words = {str(frame.columns[j]): text for j, text in texts_of(frame, texts).items()}
     lost = [name for name, text in words.items() if text.str.contains(DATE_OR_TIME).mean() < MOSTLY]
     answers = {name: set(words[name].unique()) for name in lost}
     answers = {name: each for name, each in answers.items() if 1 < len(each) <= MOST_CATEGORIES}

@@ -1,83 +1,76 @@
-"""Columns that describe the rows: what a survey platform adds, and background variables."""
+"""Columns that a survey platform adds to its export, known by their names or by their place."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 
-from spikefactor.errors import list_names
+from spikefactor.errors import DataError, list_names
 from spikefactor.notes import Kind, Note
+from spikefactor.sample.frames import MOSTLY, loose_numbers, texts_of
+from spikefactor.sample.table import FEWEST_ITEMS, MOST_CATEGORIES, MOST_SCREENED, Table
 
-# Names in lower case and without punctuation, which only a survey platform gives to a column.
+# The names of Qualtrics, LimeSurvey, SurveyMonkey and REDCap, in lower case and without
+# punctuation. One that is not `certain`, like "Status", may be a feature's.
 PLATFORM_NAME = re.compile(
-    # Qualtrics
-    r"durationinseconds|recipient(lastname|firstname|email)|external(data)?reference|userlanguage|"
-    r"q(recaptcha.+|relevantid.+|totalduration|ballotboxstuffing|straightlining.+)|"
-    # LimeSurvey, SurveyMonkey and REDCap
-    r"(lastpage){1,2}|startlanguage|collector(id|nm)|redcap.+|surveyidentifier|repeatinstance"
-)
-# One such name, like "Status", may be a feature's. Several together are an export.
-COMMON_NAME = re.compile(
+    r"(?P<certain>durationinseconds|recipient(lastname|firstname|email)|external(data)?reference|"
+    r"userlanguage|q(recaptcha.+|relevantid.+|totalduration|ballotboxstuffing|straightlining.+)|"
+    r"(lastpage){1,2}|startlanguage|collector(id|nm)|redcap.+|surveyidentifier|repeatinstance)|"
     r"(start|end|recorded|submit)date|date(stamp|submitted|started|lastaction|created|modified)|"
     r"status|progress|finished|response(id|set)|ipaddr(ess)?|(first|last)name|emailaddress|token|"
     r"location(latitude|longitude|accuracy)|distributionchannel|(seed){1,2}|ref(errer)?url|"
-    r"(interview|total)time|customdata\d*|custom1|.+timestamp|"
-    r".*(firstclick|lastclick|pagesubmit|clickcount)"
+    r"(?P<time>(interview|total)time)|customdata\d*|custom1|"
+    r".+timestamp|.*(firstclick|lastclick|pagesubmit|clickcount)"
 )
-FEWEST_COMMON = 3
-SHORTEST_NAME = len("seed")
-PUNCTUATION = re.compile(r"[\W_]")
-# LimeSurvey puts the time spent on each question after this column.
-FIRST_TIMING = re.compile(r"interviewtime|totaltime")
-TIMING = re.compile(r"Time$|^groupTime|(Group|Question) time")
+# So many of the others together are an export.
+FEWEST_NAMES = 3
+PUNCTUATION = re.compile(r"[^\w\0]|_")
 # REDCap's status of a form is 0, 1 or 2.
 FORM_STATUS = re.compile(r".+_complete|Complete\?(\.\d+)?")
 STATUSES = [0, 1, 2, "0", "1", "2", "Incomplete", "Unverified", "Complete"]
 # Qualtrics' display order.
 DISPLAY_ORDER = re.compile(r"(.+_DO)(_.+)?|(DO-(?:Q|BL|BR)-.+)")
+# What no respondent types: a date with the time of day, the code of a language, and a random seed.
+TIME_STAMP, LANGUAGE, SMALLEST_SEED = r".*\d{4}.*\d:\d\d", r"[a-z]{2}(-\w+)?$", 1e8
+# Platforms put at most this many columns of numbers among those, before the questions.
+MOST_LEADING = 4
+# The slowest respondent takes at least this many times as long as the fastest.
+SLOWER = 5
+# A total time is the longest in nearly every row, and correlates at least so much with a part.
+TOTAL_SHARE, TOTAL_CORRELATION = 0.95, 0.3
 BACKGROUND_NAMES = frozenset({"age", "sex", "gender", "female", "male", "education", "batch"})
-# Beyond this many columns, a table is no survey unless its first columns say so.
-MOST_NAMES_READ = 1000
 
 
-def find_metadata(
+def named_metadata(
     frame: pd.DataFrame, names: tuple[str, ...], labels: Mapping[str, str]
 ) -> list[int]:
-    """Return the positions of the columns that a survey platform added to its export.
+    """Return the positions of the columns that have a platform's own names.
 
     Older exports call those columns V1, V2 and so on, and name them in their labels.
     """
-    head = names[:MOST_NAMES_READ]
-    certain, common = _by_name(head, labels)
-    if not (certain or len(common) >= FEWEST_COMMON):
-        return sorted(_display_order(frame, head) + _form_status(frame, head))
-    certain, common = _by_name(names, labels)
-    found = {*certain, *common, *_display_order(frame, names), *_form_status(frame, names)}
-    first_timing = min(
-        (j for j in found if FIRST_TIMING.match(_bare(names[j]))), default=len(names)
-    )
-    found |= {j for j in range(first_timing, len(names)) if TIMING.search(names[j])}
-    # Qualtrics records a browser's version, which is a number, after its name.
+    head = names[:MOST_SCREENED]
+    found, statuses = _matches(head, labels), _form_status(frame, head)
+    if not (statuses or len(found) >= FEWEST_NAMES or any(m["certain"] for m in found.values())):
+        return _display_order(frame, head)
+    found = _matches(names, labels)
+    # LimeSurvey ends with the time of each question, and Qualtrics gives a browser's version.
+    timings = range(min((j for j in found if found[j]["time"]), default=len(names)), len(names))
     versions = {name.replace("_Browser", "_Version") for name in names if "_Browser" in name}
-    return sorted(found | {j for j, name in enumerate(names) if name in versions})
+    others = [
+        j
+        for j, name in enumerate(names)
+        if name in versions or (j in timings and "time" in name.lower())
+    ]
+    return sorted({*found, *others, *_form_status(frame, names), *_display_order(frame, names)})
 
 
-def _bare(name: str) -> str:
-    return PUNCTUATION.sub("", name.lower())
-
-
-def _by_name(names: tuple[str, ...], labels: Mapping[str, str]) -> tuple[list[int], list[int]]:
-    certain, common = [], []
-    for position, name in enumerate(names):
-        text = str(labels.get(name, name)) if labels and re.fullmatch(r"[VQ][\d_]+", name) else name
-        if len(text) >= SHORTEST_NAME:
-            if PLATFORM_NAME.fullmatch(bare := _bare(text)):
-                certain.append(position)
-            elif COMMON_NAME.fullmatch(bare):
-                common.append(position)
-    return certain, common
+def _matches(names: tuple[str, ...], labels: Mapping[str, str]) -> dict[int, re.Match[str]]:
+    if labels:
+        names = tuple(str(labels.get(n, n)) if re.fullmatch(r"[VQ][\d_]+", n) else n for n in names)
+    bare = PUNCTUATION.sub("", "\0".join(names).lower()).split("\0")
+    return {j: match for j, match in enumerate(map(PLATFORM_NAME.fullmatch, bare)) if match}
 
 
 def _form_status(frame: pd.DataFrame, names: tuple[str, ...]) -> list[int]:
@@ -93,16 +86,72 @@ def _display_order(frame: pd.DataFrame, names: tuple[str, ...]) -> list[int]:
             groups[match[1] or match[3]].append(position)
     found = []
     for columns in groups.values():
-        places = frame.iloc[:, columns].apply(pd.to_numeric, errors="coerce").to_numpy(float)
+        places = loose_numbers(frame.iloc[:, columns])
         is_order = not ((np.diff(np.sort(places)) == 0).any() or (places % 1 > 0).any())
-        if is_order and (len(columns) > 1 or np.isnan(places).mean() > 0.5):
+        if is_order and (len(columns) > 1 or np.isnan(places).mean() > MOSTLY):
             found += columns
     return found
 
 
-def background_notes(features: tuple[str, ...]) -> list[Note]:
-    """Point out features that are named like background variables."""
-    found = [name for name in features[:MOST_NAMES_READ] if name.lower() in BACKGROUND_NAMES]
+def _item_span(table: Table) -> range:
+    """Return the columns from the first item to the last. Items share a scale with neighbours."""
+    low, high = table.extremes
+    is_item, is_short = (high == np.rint(high)) & (low < high), high < low + MOST_CATEGORIES
+    is_same = (high[1:] == high[:-1]) | ((low[1:] == low[:-1]) & is_short[1:] & is_short[:-1])
+    links = (is_same & is_item[1:] & is_item[:-1]).tobytes()
+    run = b"\1" * (FEWEST_ITEMS - 1)
+    return range(links.find(run), links.rfind(run) + FEWEST_ITEMS) if run in links else range(0)
+
+
+def placed_metadata(
+    frame: pd.DataFrame, table: Table, texts: list[int], named: list[str]
+) -> list[int]:
+    """Return the numbers that stand among a platform's time stamps, outside the items.
+
+    Times in seconds that follow the items go too, and are refused if they may be measurements.
+    """
+    # REDCap names all its columns, and a time stamp before a form says nothing of what follows.
+    if not texts or any(map(FORM_STATUS.fullmatch, named)) or not (items := _item_span(table)):
+        return []
+    cells = {j: text for j, text in texts_of(frame, texts).items() if j not in items}
+    stamps = [j for j, text in cells.items() if text.str.match(TIME_STAMP).mean() > MOSTLY]
+    if not stamps or stamps[0] > items.start:
+        return []
+    (low, high), names = table.extremes, table.features
+    numbers = [j for j in np.flatnonzero(low < high) if names[j].lower() not in BACKGROUND_NAMES]
+    marks = [j for j, text in cells.items() if text.str.match(LANGUAGE).all()]
+    marks += [j for j in numbers if high[j] > SMALLEST_SEED]
+    last = max(j for j in stamps + marks if j < items.start)
+    leading = [j for j in numbers if j <= last]
+    trailing = [j for j in numbers if j > stamps[-1] >= items.stop]
+    times = [j for j in numbers if j >= items.stop and 0 <= low[j] < high[j] - MOST_CATEGORIES]
+    if sum(high[j] > SLOWER * low[j] for j in times) < 2:
+        times = []
+    elif stamps[-1] < items.stop and not _has_total(table.values[:, times]):
+        doubtful = [names[j] for j in times]
+        raise DataError(
+            f"{list_names(doubtful)} follow the items and are off their scale, as the times that "
+            f"a survey platform records are. Leave them out with exclude={doubtful}, or analyse "
+            'them with columns="*".'
+        )
+    return sorted({*(leading if len(leading) <= MOST_LEADING else []), *times, *trailing})
+
+
+def _has_total(times: np.ndarray) -> bool:
+    total = int(np.nanmean(times, axis=0).argmax())
+    is_longest = ~(times > times[:, [total]]).any(axis=1)
+    correlations = pd.DataFrame(times).corr("spearman")[total].drop(total)
+    return bool(is_longest.mean() > TOTAL_SHARE and correlations.max() > TOTAL_CORRELATION)
+
+
+def background_notes(table: Table) -> list[Note]:
+    """Point out features that are named like background variables, or go far beyond the items."""
+    names, tops = table.features[:MOST_SCREENED], table.extremes[1][:MOST_SCREENED].tolist()
+    top, n_items = Counter(tops).most_common(1)[0]
+    top = MOST_CATEGORIES if n_items > MOSTLY * len(tops) > 1 and top < MOST_CATEGORIES else np.inf
+    found = [
+        n for n, own in zip(names, tops, strict=True) if own > top or n.lower() in BACKGROUND_NAMES
+    ]
     remedy = "If they only describe the rows, exclude them or make them covariates."
     text = f"Analysed as features: {list_names(found)}. {remedy}"
     return [Note(Kind.ASSUMPTION, text, found)] if found else []

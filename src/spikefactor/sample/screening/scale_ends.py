@@ -1,5 +1,6 @@
 """A missing code right beside a scale, as 0 is beside 1 to 4, which would pass for its end."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -12,8 +13,10 @@ from spikefactor.sample.table import FEWEST_ITEMS, MOST_CATEGORIES, MOST_SCREENE
 CELLS, FEWEST_ROWS = 12_000, 200
 # A value this many times rarer than its neighbour is rare.
 RARE = 8
-# The other answers predict a real extreme answer at least this well, relative to a linear model.
+# The rows that hold a real end are at least this share as extreme as a linear model expects.
 LEAST_SLOPE = 1 / 3
+# Items that are nearly copies are no surer evidence than those that correlate this much.
+LARGEST_CORRELATION = 0.95
 # The scores that convict an end and that cast doubt on it. benchmarks/screening.py measures them.
 CERTAIN, DOUBTFUL = 7, 5.5
 
@@ -23,15 +26,16 @@ def false_ends(table: Table) -> Iterator[Finding]:
     low, high = table.extremes
     if len(low) > MOST_SCREENED or len(table.values) < FEWEST_ANSWERS:
         return
-    ranges = set(zip(low.tolist(), high.tolist(), strict=True))
-    scales = [(a, b) for a, b in ranges if a % 1 == b % 1 == 0 and 2 <= b - a <= MOST_CATEGORIES]
-    is_free = np.ones(len(low), bool)
+    ranges = dict(enumerate(zip(low.tolist(), high.tolist(), strict=True)))
+    scales = {(a, b) for a, b in ranges.values() if a % 1 == b % 1 == 0}
     for first, last in sorted(scales, key=lambda scale: (scale[0] - scale[1], scale)):
         # Items that lack one of the ends share the scale too.
-        is_item = is_free & (low >= first) & (high <= last) & (high - low >= last - first - 1)
-        if len(items := np.flatnonzero(is_item)) >= FEWEST_ITEMS:
-            is_free &= ~is_item
-            yield from _false_ends(table, items, int(first), int(last))
+        forms = (first, last), (first + 1, last), (first, last - 1)
+        if 2 <= last - first <= MOST_CATEGORIES:
+            items = [j for j, own in ranges.items() if own in forms]
+            if len(items) >= FEWEST_ITEMS:
+                ranges = {j: own for j, own in ranges.items() if own not in forms}
+                yield from _false_ends(table, np.array(items), int(first), int(last))
 
 
 def _false_ends(table: Table, items: np.ndarray, first: int, last: int) -> Iterator[Finding]:
@@ -41,28 +45,26 @@ def _false_ends(table: Table, items: np.ndarray, first: int, last: int) -> Itera
     two values have n₀, n₁ and n₂ cells. The score adds twice the logarithm of the shortfall.
     """
     cells = table.values[:: 1 + len(table.values) // max(FEWEST_ROWS, CELLS // len(items)), items]
-    if (np.abs(cells - np.rint(cells)) > 0).any():
+    if (cells > np.floor(cells)).any():
         return
-    predictions = None
-    for end, inwards in ((first, 1), (last, -1)):
-        holders = items[table.extremes[inwards < 0][items] == end]
-        on_scale = f"the scale from {first + (end == first)} to {last - (end == last)}"
-        is_blank = end == first <= 0
-        if is_blank and _fills_rows(table.values[:, items], end):
-            yield Finding(end, holders, f"it fills whole rows and is otherwise rare on {on_scale}")
-            continue
+    # A low code is zero or negative, and a high one leaves a scale of three points or more.
+    for end, inwards in [(first, 1)] * (first <= 0) + [(last, -1)] * (last - first > 2):
         n_0, n_1, n_2 = (np.count_nonzero(cells == end + k * inwards) for k in range(3))
-        if n_0 >= n_1 * (RARE if is_blank else 1) or (last - first < 3 and not is_blank):
+        if n_0 >= n_1 * (RARE if end == first else 1):
             continue
-        predictions = predictions or _predictions(cells)
-        unrelated = _unrelatedness(cells == end, *predictions)
-        score = unrelated + 2 * np.log(max(1, n_1**2 / max(n_1, n_2) / max(1, n_0)))
+        holders = items[table.extremes[end == last][items] == end]
+        scale = f"the scale from {first + (end == first)} to {last - (end == last)}"
+        if end == first and _fills_rows(table.values[:, items], end):
+            yield Finding(end, holders, f"it fills whole rows and is otherwise rare on {scale}")
+            continue
+        unrelated = _unrelatedness(cells, end)
+        score = unrelated + 2 * math.log(max(1, n_1**2 / max(n_1, n_2) / max(1, n_0)))
         if score > DOUBTFUL:
             # A column or two may have a longer scale than the rest.
             is_certain = (score if len(holders) >= FEWEST_ITEMS else unrelated) > CERTAIN
             is_unrelated = 2 * unrelated > score
             sign = "tells nothing of a row's other answers on" if is_unrelated else "is rare beside"
-            yield Finding(end, holders, f"it {sign} {on_scale}", bool(is_certain))
+            yield Finding(end, holders, f"it {sign} {scale}", is_certain)
 
 
 def _fills_rows(cells: Array, end: int) -> bool:
@@ -73,27 +75,24 @@ def _fills_rows(cells: Array, end: int) -> bool:
     return bool(filled.sum() > bool(elsewhere) and RARE * elsewhere < np.count_nonzero(beside))
 
 
-def _predictions(cells: Array) -> tuple[Array, Array, Array]:
-    """Predict each cell by the others of its row, weighted by their correlations in other rows.
+def _unrelatedness(cells: Array, end: int) -> float:
+    """Return the log odds that the rows which hold a value are no more extreme than any other.
 
-    Return the standardised predictions y, what a linear model expects of them given the cells'
-    standardised values z, which is rz, and the variance 1 − r² that it leaves in each column.
+    Each standardised answer z is predicted by the others of its row, weighted by their correlations
+    with its item. That prediction y, standardised, has the mean rz and the variance 1 − r². Under
+    a code its mean is zero. The cells of one row are not independent, so m of them count as √m.
     """
-    seen, tiny = cells == cells, np.finfo(float).tiny
-    z = np.where(seen, cells, 0)
-    z = (z - z.sum(axis=0) / seen.sum(axis=0).clip(1)) * seen
+    is_missing, tiny = np.isnan(cells), np.finfo(float).tiny
+    z = np.where(is_missing, 0, cells)
+    z -= z.sum(axis=0) / (len(z) - is_missing.sum(axis=0) + tiny)
+    z[is_missing] = 0
     z /= np.sqrt(np.vecdot(z, z, axis=0) / len(z) + tiny)
-    y = z @ (z.T @ z) - z * (len(z) + np.vecdot(z, z)[:, None] - z * z)
+    weights = z.T @ z
+    np.fill_diagonal(weights, 0)
+    y = z @ weights
     y /= np.sqrt(np.vecdot(y, y, axis=0) / len(z) + tiny)
-    r = (np.vecdot(y, z, axis=0) / len(z)).clip(0, 0.95)
-    return y, r * z, 1 - r * r
-
-
-def _unrelatedness(at: np.ndarray, predicted: Array, expected: Array, variances: Array) -> float:
-    """Return the log odds that the predictions at these cells have the slope 0 and not 2/3.
-
-    The cells of one row are not independent, so m of them count as √m.
-    """
-    rows, columns = np.nonzero(at)
-    weights = expected[at] / variances[columns] / np.sqrt(np.bincount(rows)[rows])
-    return float(weights @ (LEAST_SLOPE * expected[at] - predicted[at]))
+    rows, columns = at = np.nonzero(cells == end)
+    r = np.minimum(np.vecdot(y, z, axis=0) / len(z), LARGEST_CORRELATION)[columns]
+    expected = r * z[at]
+    terms = expected * (LEAST_SLOPE * expected - y[at]) / (1 - r * r)
+    return float(terms @ np.bincount(rows)[rows] ** -0.5)

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
@@ -10,9 +10,9 @@ import pandas as pd
 from spikefactor.errors import DataError, list_names
 from spikefactor.notes import Kind, Note
 from spikefactor.numerics.arrays import Array
-from spikefactor.sample.frames import NUMERIC_KINDS, Declared, positions_of_kind
+from spikefactor.sample.frames import MOSTLY, Declared, loose_numbers, text_columns
 from spikefactor.sample.screening.first_rows import MOST_LINES, count_descriptions
-from spikefactor.sample.table import FEWEST_ROWS, LARGEST, MOST_CATEGORIES, left_out
+from spikefactor.sample.table import FEWEST_ROWS, Table, left_out
 
 # Such a label is no proof, since "Average" may be a category. It lets a coarse match count.
 STATISTIC = re.compile(
@@ -22,8 +22,8 @@ STATISTIC = re.compile(
 )
 # Columns on which the arithmetic is checked. The sums of very many rows need fewer.
 PROBES, FEWEST_PROBES, VERY_MANY = 16, 4, 16_000
-# A glance at a table takes in about this many rows.
-GLANCE = 1000
+# These many first rows show which columns hold numbers, and what their usual range is.
+GLANCE = 64
 # A row may hold the means if it is within this share of the columns' ranges from them.
 CENTRAL = 0.03
 # The rest may be ids, or columns that nobody summed.
@@ -42,16 +42,43 @@ HALF = 0.501
 UNITS = 10.0 ** -np.arange(7)
 
 
-def rows_without_data(
-    frame: pd.DataFrame, declared: Declared, *, thorough: bool, named: Collection[object] = ()
-) -> tuple[np.ndarray, list[Note]]:
-    """Return a mask of the rows that summarise the others or describe the columns, and notes.
+def may_hold_summaries(table: Table) -> bool:
+    """Whether a table of numbers is worth searching, at a cost that every method can bear.
 
-    Unless it is `thorough`, the search is made only if a glance finds a sign of such a row.
+    It is if a row at either end holds about the means or the sums, or is alone in its range or in
+    its lack of decimals, or if a column's largest value is half of its sum, or a third.
     """
-    codes = [pd.to_numeric(code, errors="coerce") for code in declared]
-    if len(frame) <= FEWEST_ROWS or not (thorough or _is_suspect(frame, codes)):
+    if (n_rows := len(table.values)) <= FEWEST_ROWS:
+        return False
+    labels = (table.index[0], table.index[-1])
+    if any(isinstance(label, str) and STATISTIC.fullmatch(label) for label in labels):
+        return True
+    (low, high), step = table.extremes, 1 + len(table.features) // (PROBES + 1)
+    values, low, high = table.values[:, ::step], low[::step], high[::step]
+    ends, inner = values[[0, -2, -1]], values[1 : min(GLANCE, n_rows - 2)]
+    with np.errstate(all="ignore"):
+        total = np.ones(n_rows) @ (np.nan_to_num(values) if table.has_gaps else values)
+        shares = total / table.counts[::step], total / 2, total / 3
+        differences = (ends - shares[0], ends - shares[1], [high - shares[1], high - shares[2]])
+        is_near = np.abs(np.concatenate(differences)) < CENTRAL * (high - low)
+    if is_near.sum(axis=1).max() >= max(2, SHARE_MATCHING * len(low)):
+        return True
+    if not (ends[0] > np.floor(ends[0])).any() and (inner > np.floor(inner)).any():
+        return True
+    is_extreme = (ends == low) | (ends == high)
+    return bool(
+        np.count_nonzero(is_extreme) > 2
+        and (is_extreme & (inner[:, None] != ends).all(axis=0)).sum(axis=1).max() > 2
+    )
+
+
+def rows_without_data(
+    frame: pd.DataFrame, declared: Declared, named: Collection[object] = ()
+) -> tuple[np.ndarray, list[Note]]:
+    """Return a mask of the rows that summarise the others or describe the columns, and notes."""
+    if len(frame) <= FEWEST_ROWS:
         return np.zeros(len(frame), bool), []
+    codes = [pd.to_numeric(code, errors="coerce") for code in declared]
     values = _probes(frame, PROBES if len(frame) < VERY_MANY else FEWEST_PROBES)
     labels, are_named = _labels(frame)
     found = _summaries(values, labels, are_named)
@@ -67,36 +94,6 @@ def rows_without_data(
         for reason, rows in reasons.items()
         if rows.any()
     ]
-
-
-def _is_suspect(frame: pd.DataFrame, codes: list[float]) -> bool:
-    """Glance at a table in memory, at a cost that every method can bear."""
-    step = 1 + frame.shape[1] // (PROBES + 1)
-    if frame.size > PROBES**2 * GLANCE:
-        rows = np.r_[: len(frame) - 2 : 1 + len(frame) // GLANCE, -2, -1]
-        frame, step = frame.iloc[:, ::step].iloc[rows], 1
-    values = frame.to_numpy()[:, ::step]
-    labels = [frame.index[0], frame.index[-1]] if frame.index.dtype.kind == "O" else []
-    if values.dtype.kind not in NUMERIC_KINDS:
-        if 2 * sum(isinstance(cell, str) for cell in values[0]) > len(values[0]):
-            return True
-        labels, values = [*labels, *values[0], *values[-1]], _probes(frame, PROBES)
-    if any(isinstance(label, str) and STATISTIC.fullmatch(label) for label in labels):
-        return True
-    values = np.where(np.isin(values, codes), np.nan, values) if codes else values.astype(float)
-    with np.errstate(all="ignore"):
-        is_seen = values == values
-        ends, total = values[[0, -2, -1]], np.where(is_seen, values, 0).sum(axis=0)
-        low, high = np.fmin.reduce(values[1:-1]), np.fmax.reduce(values[1:-1])
-        is_central = np.abs(ends - total / is_seen.sum(axis=0)) < CENTRAL * (high - low)
-        # A whole number at the centre of a short scale is an ordinary answer.
-        is_central &= (ends % 1 > 0) | (high - low > MOST_CATEGORIES)
-        # A total among the rows is half of its column's sum, or a third with subtotals.
-        holds_total = np.abs(total / high - [[2], [3]]) < 2 * SUM_ROUNDING
-        is_rounder = not (values[0] % 1 > 0).any() and (values[:BLOCK] % 1 > 0).any()
-    n_outside = ((ends < low) | (ends > high)).sum(axis=1).max()
-    n_matching = max(is_central.sum(axis=1).max(), np.count_nonzero(holds_total))
-    return bool(is_rounder or n_outside > 2 or n_matching >= max(2, SHARE_MATCHING * len(low)))
 
 
 def _summaries(values: Array, labels: pd.Index, named: np.ndarray) -> np.ndarray:
@@ -118,20 +115,14 @@ def _summaries(values: Array, labels: pd.Index, named: np.ndarray) -> np.ndarray
 def _probes(frame: pd.DataFrame, count: int) -> Array:
     """Return some of the numeric columns, spread across the table."""
     part = frame.iloc[:, :: max(1, frame.shape[1] // (2 * count))]
-    numeric = positions_of_kind(part, NUMERIC_KINDS)
-    if len(numeric) < 2:
-        # Numbers are text in a column that has a word for a missing value.
-        part = part.iloc[:, positions_of_kind(part, NUMERIC_KINDS + "O")].map(str)
-        part = part.apply(pd.to_numeric, errors="coerce").dropna(axis=1, thresh=len(part) // 2)
-    else:
-        part = part.iloc[:, numeric[:: max(1, len(numeric) // count)]]
-    values = part.to_numpy(float)
-    return np.where(np.abs(values) < LARGEST, values, np.nan)
+    is_number = np.isfinite(loose_numbers(part.iloc[:: 1 + len(part) // GLANCE]))
+    numeric = np.flatnonzero(is_number.mean(axis=0) > MOSTLY * is_number.mean())
+    return loose_numbers(part.iloc[:, numeric[:: max(1, len(numeric) // count)]])
 
 
 def _labels(frame: pd.DataFrame) -> tuple[pd.Index, np.ndarray]:
     """Return each row's index or first text, and whether that names a statistic."""
-    texts = positions_of_kind(frame.iloc[:, :PROBES], "O")
+    texts = text_columns(frame.iloc[:, :PROBES])
     in_index = frame.index.dtype.kind == "O"
     if not (in_index or texts):
         return frame.index, np.zeros(len(frame), bool)
@@ -188,36 +179,30 @@ def _summarises(row: Array, body: Array, *, lenient: bool) -> bool:
     in_units = row[np.isfinite(row)] / UNITS[:, None]
     is_printed_to = (np.abs(in_units - np.round(in_units)) < UNITS[-1]).all(axis=1)
     unit = np.maximum(UNITS[is_printed_to].max(initial=UNITS[-1]), UNITS[-1] * np.abs(row))
-    for statistic, slack, spread in _statistics(row, body, unit, lenient=lenient):
+    count, total = np.isfinite(body).sum(axis=0), np.nansum(body, axis=0)
+    variance = np.nansum((body - total / count) ** 2, axis=0) / (count - 1)
+    mean, spread = total / count, np.sqrt(variance)
+    # A sum or a count proves itself by lying apart from every value, as zeros among zeros do not.
+    apart = np.fmin.reduce(np.abs(body - row))
+    # Each statistic, how far rounding in the body may move it, and the spread that it stands in.
+    trials = [
+        (total, 0, apart),
+        (total, np.minimum(unit * np.sqrt(count), SUM_ROUNDING * np.abs(total)), apart),
+        (count, 0, apart),
+        *((each, 0, spread) for each in (mean, spread, spread * np.sqrt(1 - 1 / count), variance)),
+    ]
+    if lenient:
+        # A sum or a mean that was typed in may have missed the latest rows.
+        trials += [(total, np.abs(total) / FINE * (apart > spread), apart)]
+        trials += [(mean, spread / FINE, spread), (spread / np.sqrt(count), 0, spread)]
+        trials += [(each, 0, spread) for each in np.nanquantile(body, np.linspace(0, 1, 5), 0)]
+    for statistic, slack, width in trials:
         tolerance = HALF * unit + slack
-        matches = np.abs(row - statistic) <= tolerance
-        if _mostly(matches, row):
-            fineness = (spread / (2 * tolerance))[matches]
+        if _mostly(matches := np.abs(row - statistic) <= tolerance, row):
+            fineness = (width / (2 * tolerance))[matches]
             if lenient or np.log(fineness[fineness > FINE]).sum() > np.log(ODDS):
                 return True
     return False
-
-
-def _statistics(
-    row: Array, body: Array, unit: Array, *, lenient: bool
-) -> Iterator[tuple[Array, Array | float, Array]]:
-    """Yield each statistic, how far rounding in the body may move it, and the columns' spread."""
-    count, total = np.isfinite(body).sum(axis=0), np.nansum(body, axis=0)
-    variance = np.nansum((body - total / count) ** 2, axis=0) / (count - 1)
-    spread = np.sqrt(variance)
-    # A sum or a count proves itself by lying apart from every value, as zeros among zeros do not.
-    apart = np.fmin.reduce(np.abs(body - row))
-    yield total, 0, apart
-    yield total, np.minimum(unit * np.sqrt(count), SUM_ROUNDING * np.abs(total)), apart
-    yield count, 0, apart
-    for statistic in (total / count, spread, spread * np.sqrt(1 - 1 / count), variance):
-        yield statistic, 0, spread
-    if lenient:
-        # A sum or a mean that was typed in may have missed the latest rows.
-        yield total, np.abs(total) / FINE * (apart > spread), apart
-        yield total / count, spread / FINE, spread
-        for statistic in (spread / np.sqrt(count), *np.nanquantile(body, np.linspace(0, 1, 5), 0)):
-            yield statistic, 0, spread
 
 
 def _refuse_rows_beyond(found: np.ndarray, values: Array, labels: pd.Index) -> None:

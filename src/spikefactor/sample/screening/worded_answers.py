@@ -13,16 +13,17 @@ from spikefactor.errors import DataError, list_names
 from spikefactor.notes import Kind, Note
 from spikefactor.sample.frames import (
     MOSTLY,
-    NUMERIC_KINDS,
     Codebook,
     Declared,
     codes_of,
     is_nested,
     missing_words,
+    numeric_columns,
     plain_words,
-    positions_of_kind,
+    text_columns,
     with_words_coded,
 )
+from spikefactor.sample.table import FEWEST_ITEMS
 
 type Answers = Sequence[str] | Sequence[Sequence[str]]
 # Each answer's rank on a scale.
@@ -65,8 +66,6 @@ NUMBERED = re.compile(
 NO_ANSWER = re.compile(r"(n't|not) (know|apply|applicable)|prefer not|refused?|no answer|\bn/a")
 # A column with more different entries is free text.
 MOST_ENTRIES = 40
-# So many columns with the same answers are the items of a scale.
-FEWEST_ITEMS = 3
 # An inner answer that none of so many people gave, in each of several items, was not offered.
 ALL_CHOSEN = 50
 
@@ -121,7 +120,7 @@ def code_answers(
     # These scales bring their own numbers, and the usual ones only an order.
     own = list(filter(None, map(_own_numbers, columns)))
     numbered: list[Scale] = [dict(ChainMap(*own))] if len(own) > 1 else []
-    n_columns = len(columns) + len(positions_of_kind(frame, NUMERIC_KINDS))
+    n_columns = len(columns) + sum(numeric_columns(frame))
     if sum(each.share_on(YES_OR_NO) > MOSTLY for each in columns) > MOSTLY * n_columns:
         numbered.append(YES_OR_NO)
     groups: list[tuple[Scale, list[Worded]]] = []
@@ -156,7 +155,7 @@ def _given_scales(answers: Any) -> list[Scale]:
 def _worded_columns(frame: pd.DataFrame, given: list[Scale], declared: Declared) -> list[Worded]:
     """Return the columns that hold a few different texts, less those that mean no answer."""
     columns = []
-    for position in positions_of_kind(frame, "O"):
+    for position in text_columns(frame):
         column = frame.iloc[:, position]
         has_own_order = getattr(column.dtype, "ordered", False) and not given
         if is_nested(column) or has_own_order:
