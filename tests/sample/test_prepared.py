@@ -172,6 +172,18 @@ def test_sorted_answers_have_one_dimension():
     )
 
 
+@pytest.mark.parametrize("ceiling", [np.inf, 60])
+def test_sliders_with_a_floor_get_the_correlations_behind_them(ceiling):
+    latent = clean(2000)
+    sliders = (30 * latent - np.linspace(-20, 25, 18)).clip(0, ceiling)
+    prepared = Sample.from_rows(sliders).prepared()
+    assert prepared.estimator == "polychoric"
+    assert_allclose(prepared.covariance, latent.corr(), atol=0.08)
+    assert_allclose(
+        Sample.from_rows(sliders**2, screen=False).prepared().covariance, prepared.covariance
+    )
+
+
 def test_bounded_items_are_never_weighted_or_left_out():
     heavy = clean(df=3)
     age = np.random.default_rng(0).normal(size=600)

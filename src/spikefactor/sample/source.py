@@ -17,6 +17,7 @@ from spikefactor.sample.covariance.estimate import GAPS, Estimate
 from spikefactor.sample.covariance.estimators import ESTIMATORS, default_estimator
 from spikefactor.sample.covariance.overlap import overlap_notes
 from spikefactor.sample.covariates import Coding, slopes
+from spikefactor.sample.decisions.bounded_items import ordinal_columns
 from spikefactor.sample.decisions.counts import are_counts
 from spikefactor.sample.frames import match_columns
 from spikefactor.sample.influence.clusters import draw_clusters, random_half
@@ -185,13 +186,13 @@ def settle(table: Table, estimator: str | None, gaps: str, coding: Coding | None
 
 
 def with_ordinal_items(table: Table) -> Table:
-    """Mark the columns with few values as ordinal."""
-    if not table.few_valued.any():
+    """Mark the columns with few values, a floor or a ceiling as ordinal."""
+    if not (ordinal := ordinal_columns(table)).any():
         raise DataError(
             f"Polychoric correlations need ordinal items, and every column has more than "
             f'{MOST_CATEGORIES} values. Pass estimator="pearson".'
         )
-    return replace(table, ordinal=table.few_valued)
+    return replace(table, ordinal=ordinal)
 
 
 def _lost_spread(before: Table, after: Table) -> np.ndarray:

@@ -47,17 +47,31 @@ class Polychoric(NamedTuple):
     boundary: np.ndarray
 
 
-def encode(rows: Array, weights: Array) -> tuple[np.ndarray, Items]:
+def encode(rows: Array, weights: Array, most: int) -> tuple[np.ndarray, Items]:
     """Return each value's rank among its item's categories, or −1 if missing, and the items."""
-    categories = [np.unique(column[~np.isnan(column)]) for column in rows.T]
-    levels = np.full((len(categories), max(map(len, categories))), np.nan)
-    codes = np.empty(rows.shape, np.int8)
-    shares = np.zeros(levels.shape)
-    for j, values in enumerate(categories):
+    seen, codes = ~np.isnan(rows), np.full(rows.shape, -1, np.int8)
+    levels, shares = np.full((rows.shape[1], most), np.nan), np.zeros((rows.shape[1], most))
+    for j, (column, has) in enumerate(zip(rows.T, seen.T, strict=True)):
+        values, codes[has, j] = _categories(column[has], most)
         levels[j, : len(values)] = values
-        codes[:, j] = np.where(np.isnan(rows[:, j]), -1, np.searchsorted(values, rows[:, j]))
-        shares[j, : len(values)] = np.bincount(codes[:, j] + 1, weights)[1:]
-    return codes, Items(levels, *latent_scores(shares))
+        shares[j, : len(values)] = np.bincount(codes[has, j], weights[has])
+    size = int(codes.max()) + 1
+    return codes, Items(levels[:, :size], *latent_scores(shares[:, :size]))
+
+
+def _categories(column: Array, most: int) -> tuple[Array, np.ndarray]:
+    """Return a column's distinct values, and which of them each entry is.
+
+    More than `most` are merged into groups of about equal size, each under its mean. A value as
+    common as a whole group, such as a floor, counts as no more than one.
+    """
+    values, counts = np.unique(column, return_counts=True)
+    codes = np.searchsorted(values, column)
+    if len(values) <= most:
+        return values, codes
+    sizes = counts.clip(max=len(column) / most)
+    groups = np.unique(most * (sizes.cumsum() - sizes / 2) // sizes.sum(), return_inverse=True)[1]
+    return np.bincount(groups, counts * values) / np.bincount(groups, counts), groups[codes]
 
 
 def latent_scores(counts: Array) -> tuple[Array, Array]:

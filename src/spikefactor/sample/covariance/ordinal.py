@@ -28,7 +28,7 @@ from spikefactor.sample.covariance.estimate import (
     slopes_in,
 )
 from spikefactor.sample.covariance.given_matrix import repaired
-from spikefactor.sample.table import Table
+from spikefactor.sample.table import MOST_CATEGORIES, Table
 
 
 def with_design(table: Table) -> Array:
@@ -46,7 +46,7 @@ def estimate_latent(table: Table, gaps: str) -> Estimate:
             'pass estimator="pearson".'
         )
     p, weights = len(table.features), table.case_weights
-    codes, items = encode(table.values[:, columns], weights)
+    codes, items = encode(table.values[:, columns], weights, MOST_CATEGORIES)
     if table.is_wide and items.levels.shape[1] == 2 and table.design is None:
         return _from_draws(table, Latent(columns, items, np.empty(0)))
     require_tall(table, "Polychoric correlations", 'Pass estimator="pearson".')

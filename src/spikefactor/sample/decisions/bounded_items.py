@@ -12,14 +12,26 @@ from spikefactor.sample.table import Table
 MOST_ITEMS = 500
 # A distortion below this share of the detection limit changes no answer.
 HARMLESS = 0.1
+# An end of a column's range is a floor or a ceiling if this share of the rows lie on it.
+PILE, FEWEST_IN_PILE = 0.1, 5
+
+
+def ordinal_columns(table: Table) -> np.ndarray:
+    """Mark the columns with few values, and those with a floor or a ceiling, as sliders have."""
+    if table.few_valued.all() or table.is_wide or len(table.features) > MOST_ITEMS:
+        return table.few_valued
+    piles = np.max(
+        [np.count_nonzero(table.values == end, axis=0) for end in table.extremes], axis=0
+    )
+    return table.few_valued | (piles >= max(PILE * len(table.values), FEWEST_IN_PILE))
 
 
 def are_bounded(table: Table) -> bool:
-    """Whether most features have few values, or reach both ends of one scale, as sliders do."""
+    """Whether most features are ordinal, or reach both ends of one scale."""
     low, high = table.extremes
     spans_scale = (low == np.median(low)) & (high == np.median(high))
     is_shared = spans_scale.sum() > 1
-    return bool(np.mean(table.few_valued | (spans_scale & is_shared)) > 0.5)
+    return bool(np.mean(ordinal_columns(table) | (spans_scale & is_shared)) > 0.5)
 
 
 def have_difficulty_factors(table: Table, root: Array) -> bool:
@@ -32,7 +44,7 @@ def have_difficulty_factors(table: Table, root: Array) -> bool:
     if table.is_wide or p > MOST_ITEMS:
         return False
     rows, correlation = table.standardised(), as_correlation(root.T @ root)[0]
-    skewness = np.nanmean(rows * rows * rows, axis=0) * table.few_valued
+    skewness = np.nanmean(rows * rows * rows, axis=0) * ordinal_columns(table)
     whitened = skewness * np.sqrt(np.linalg.pinv(correlation, hermitian=True).diagonal())
     added = np.outer(whitened, whitened) * (correlation**2 - np.eye(p)) / 18
     return bool(np.linalg.norm(added, 2) > HARMLESS * math.sqrt(p / n_rows))

@@ -14,14 +14,14 @@ from spikefactor.numerics.covariance.polychoric import (
 from spikefactor.numerics.covariance.row_influence import Influence, moment_influence
 from spikefactor.sample.covariance.estimate import Latent
 from spikefactor.sample.covariance.ordinal import with_design
-from spikefactor.sample.table import Table
+from spikefactor.sample.table import MOST_CATEGORIES, Table
 
 
 def latent_influence(table: Table, latent: Latent) -> Influence:
     """Return the rows' influence on the latent covariance, with the covariates regressed out."""
     weights, joint, columns = table.case_weights, latent.joint, latent.columns
     p, size = len(table.features), len(joint)
-    codes, _ = encode(table.values[:, columns], weights)
+    codes, _ = encode(table.values[:, columns], weights, MOST_CATEGORIES)
     counts = cross_counts(codes, weights)
     first, second, effects = _cell_effects(counts, len(codes), joint[np.ix_(columns, columns)])
     width, places = effects.shape[1], np.full((size, size), len(first))
