@@ -280,7 +280,7 @@ def with_estimator(sample: Sample, estimator: str, *, gaps: str = "auto") -> Sam
     notes = tuple(n for n in source.table.notes if n.kind not in (Kind.LATENT, Kind.HEAVY_TAILS))
     settled = tuple(each for each in CHOICES if each in (*source.settled, "estimator"))
     gaps = source.gaps if source.gaps == "listwise" else gaps
-    source = source._replace(table=replace(source.table, notes=notes), settled=settled, gaps=gaps)
+    source = source._replace(table=source.table.with_notes(notes), settled=settled, gaps=gaps)
     return sample._from_source(source, sample.labels)
 
 
@@ -310,7 +310,7 @@ def noting_first(sample: Sample, notes: Sequence[Note]) -> Sample:
     """Return the sample with notes on what was done before it, which `select` keeps too."""
     source = sample._source
     if source and notes:
-        source = source._replace(table=replace(source.table, notes=(*notes, *source.table.notes)))
+        source = source._replace(table=source.table.with_notes((*notes, *source.table.notes)))
     return replace(sample, notes=(*notes, *sample.notes), _source=source)
 
 

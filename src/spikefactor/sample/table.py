@@ -137,9 +137,13 @@ class Table:
         return tuple(np.array(self.features, dtype=object)[columns])
 
     def noting(self, *notes: Note) -> Self:
-        """Return the table with more notes, and with all that has been computed of it."""
+        """Return the table with more notes."""
+        return self.with_notes((*self.notes, *notes))
+
+    def with_notes(self, notes: tuple[Note, ...]) -> Self:
+        """Return the table with other notes, and with all that has been computed of it."""
         noted = copy(self)
-        vars(noted)["notes"] = (*self.notes, *notes)
+        vars(noted)["notes"] = notes
         return noted
 
     def take_columns(self, columns: np.ndarray) -> Self:
