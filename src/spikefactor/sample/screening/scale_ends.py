@@ -45,12 +45,13 @@ def _false_ends(table: Table, items: np.ndarray, first: int, last: int) -> Itera
     two values have n₀, n₁ and n₂ cells. The score adds twice the logarithm of the shortfall.
     """
     cells = table.values[:: 1 + len(table.values) // max(FEWEST_ROWS, CELLS // len(items)), items]
-    if (cells > np.floor(cells)).any():
+    # Some missing answers may have been replaced by means.
+    if np.count_nonzero(cells > np.floor(cells)) > cells.size / RARE:
         return
-    # A low code is zero or negative, and a high one leaves a scale of three points or more.
-    for end, inwards in [(first, 1)] * (first <= 0) + [(last, -1)] * (last - first > 2):
+    # A low code is zero or negative.
+    for end, inwards in [(first, 1)] * (first <= 0) + [(last, -1)]:
         n_0, n_1, n_2 = (np.count_nonzero(cells == end + k * inwards) for k in range(3))
-        if n_0 >= n_1 * (RARE if end == first else 1):
+        if n_0 >= RARE * n_1:
             continue
         holders = items[table.extremes[end == last][items] == end]
         scale = f"the scale from {first + (end == first)} to {last - (end == last)}"
