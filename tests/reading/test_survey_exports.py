@@ -61,6 +61,8 @@ LIME_CODES = ["id", "submitdate", "lastpage", "startlanguage", "seed", "startdat
 LIME_TEXTS = (
     "Response ID,Date submitted,Last page,Start language,Seed,Date started,Date last action"
 )
+LIME_GERMAN = "Antwort ID,Abgeschickt,Letzte Seite,Sprache,Zufallswert,Gestartet,Letzte Aktivität"
+PART = np.random.default_rng(1).uniform(0.2, 0.8, N).round(2)
 MONKEY = {
     "Respondent ID": 118_000_000_000 - RNG.integers(1, 9000, N).cumsum(),
     "Collector ID": some(4301, 4377),
@@ -92,6 +94,20 @@ EXPORTS = {
         dict(zip(LIME_TEXTS.split(","), LIME, strict=True)),
         {"Total time": SECONDS, "Group time: Mood": SECONDS / 2, "Question time: Q1": ""},
         sep=";",
+    ),
+    "LimeSurvey, German": export(
+        dict(zip(LIME_GERMAN.split(","), LIME, strict=True)),
+        {"Gesamtzeit": SECONDS, "Gruppenzeit: A": SECONDS * PART, "Gruppenzeit: B": SECONDS**0.5},
+    ),
+    "LimeSurvey, no seed": export(dict(zip(LIME_GERMAN.split(","), LIME[:4], strict=False))),
+    "SoSci": export(
+        {"CASE": range(N), "SERIAL": "", "MODE": "interview", "STARTED": TIMES},
+        {"TIME001": RNG.integers(3, 90, N), "TIME_SUM": SECONDS.round(), "LASTDATA": TIMES}
+        | {"FINISHED": some(0, 1), "LASTPAGE": some(3, 4), "MAXPAGE": some(3, 4)}
+        | {"MISSING": RNG.integers(0, 30, N), "TIME_RSI": PART},
+    ),
+    "SurveyMonkey, French": export(
+        dict(zip(["Répondant", "Collecteur", "Début", "Fin"], MONKEY.values(), strict=False))
     ),
     "SurveyMonkey": export(MONKEY, headers=two_lines),
     "SurveyMonkey, words": export(MONKEY, items=worded(AGREEMENT), headers=two_lines),
@@ -127,6 +143,24 @@ def test_an_export_gives_its_items_alone(read, form):
     assert sample.features[:11] == tuple(ITEMS)[:11]
     assert_array_equal(sample.rows, ITEMS)
     assert Kind.METADATA in [note.kind for note in sample.notes]
+
+
+def test_columns_that_may_be_times_or_measurements_are_in_doubt(read):
+    after = {"Seite 1": SECONDS, "Seite 2": SECONDS[::-1]}
+    text = export({"Nr": range(N), "Beginn": TIMES}, after)
+    with pytest.raises(DataError, match=r"exclude=\['Seite 1', 'Seite 2'\]"):
+        read(text)
+    assert read(text, exclude="Seite*").features == tuple(ITEMS)
+    assert read(text, columns="*").features == (*ITEMS, *after)
+
+
+def test_measurements_beside_the_items_stay_and_are_pointed_out(read):
+    labs = {f"lab{n}": RNG.gamma(3, 9, N).round(1) for n in range(5)}
+    redcap = {"a_complete": 2, "lab_timestamp": TIMES} | labs
+    for text in (export(labs | {"visit": TIMES}), export({}, labs), export({"t": TIMES}, redcap)):
+        sample = read(text)
+        assert set(sample.features) == {*ITEMS, *labs}
+        assert sample.notes[-1].names == tuple(labs)
 
 
 def test_two_lines_of_questions_and_items_are_joined(read):

@@ -45,6 +45,19 @@ def test_one_large_gene_adds_no_dimension_to_bulk_counts():
     assert_allclose(sample.align(3 * swayed[:4]), sample.rows[:4])
 
 
+def test_genes_that_one_cell_has_are_no_binary_items():
+    raw = counts(400, 120)
+    raw[:, :3] = np.eye(400, 3)
+    sample = Sample.from_rows(raw)
+    assert (sample.estimator, [note.kind for note in sample.notes]) == ("pearson", ["transformed"])
+
+
+def test_estimated_counts_are_counts_and_those_per_million_are_not():
+    raw = counts()
+    assert Sample.from_rows(raw * np.resize([1, 1, 0.93], 300)).transform == "counts"
+    assert Sample.from_rows((1e6 * raw / raw.sum(axis=1)[:, None]).round(2)).transform == "none"
+
+
 def test_four_types_span_three_dimensions_whatever_their_depth():
     assert sf.rank_posterior(counts(level=5)).k == 3
 

@@ -134,6 +134,31 @@ def test_values_off_the_scale_that_the_items_share_are_named(scale, codes, share
     assert np.isnan(rows).sum() == spoilt.sum()
 
 
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(
+    ("n_rows", "thresholds", "lowest", "code", "n_cells"),
+    [
+        (300, np.linspace(-1.4, 1.4, 5), 1, 7, 90),
+        (300, np.linspace(-1.4, 1.4, 4), 1, 0, 4),
+        (60, [0.5, 1.5, 2.4], 0, 10, 1),
+    ],
+    ids=["7 beside 1 to 6", "a few zeros", "a lone 10 among few and skewed answers"],
+)
+def test_codes_that_are_hard_to_see(seed, n_rows, thresholds, lowest, code, n_cells):
+    rows = answers(n_rows, thresholds, lowest, seed).to_numpy(copy=True)
+    rows.flat[np.random.default_rng(seed).choice(rows.size, n_cells, replace=False)] = code
+    with pytest.raises(DataError, match=f"^{code} is likely"):
+        Sample.from_rows(rows)
+
+
+@pytest.mark.parametrize(("code", "step"), [(9, 17), (10, 1000)])
+def test_a_longer_scale_beside_the_items_hides_no_code(code, step):
+    table = SCALES["1 to 4"].join(answers(400, np.linspace(-2, 2, 10), 0).add_suffix("b"))
+    table.iloc[::step, 3] = code
+    with pytest.raises(DataError, match=rf"missing=\{{'q3': \[{code}\]"):
+        Sample.from_rows(table)
+
+
 def test_one_refusal_names_codes_that_hide_each_other():
     table = SCALES["1 to 4"].copy()
     for start, code in enumerate([99, 9, -9]):

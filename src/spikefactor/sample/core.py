@@ -149,6 +149,8 @@ class Sample(Quantities):
             rows, transform or ("none" if estimator == "polychoric" else None)
         )
         settled = tuple(compress(CHOICES, (estimator, transform, keep_strays)))
+        # A gene that one cell has is no binary item.
+        estimator = estimator or ("pearson" if change and change.name == "counts" else None)
         source = settle(rows, estimator, gaps, coding)._replace(transform=change, settled=settled)
         return cls._from_source(source, labels or {})
 

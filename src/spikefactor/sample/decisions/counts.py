@@ -16,6 +16,8 @@ LEAST_DISPERSION = 0.8
 # Genes' means differ at least by this factor between the deciles, unless many counts are zero.
 LEAST_SPREAD = 2.0
 MANY_ZEROS = 0.2
+# RSEM and Salmon share a read among the genes that it fits, so this share may have fractions.
+ESTIMATED = 0.6
 
 
 def _glance(values: Array) -> Array:
@@ -32,12 +34,18 @@ def _is_open_ended(part: Array) -> bool:
     return bool(np.mean(highest == ceiling) < SHARED_CEILING)
 
 
+def _are_mostly_whole(values: Array) -> bool:
+    return bool(
+        np.count_nonzero(values != np.floor(values)) <= ESTIMATED * np.count_nonzero(values)
+    )
+
+
 def are_counts(values: Array) -> bool:
     """Whether many columns hold whole numbers from zero up that vary as counts do."""
-    if values.shape[1] < FEWEST_GENES or (values[0] % 1).any():
+    if values.shape[1] < FEWEST_GENES or not _are_mostly_whole(values[0]):
         return False
     part = _glance(values)
-    if not part.size or (part % 1).any() or not _is_open_ended(part):
+    if not (part.size and _are_mostly_whole(part) and _is_open_ended(part)):
         return False
     mean, variance = part.mean(axis=0), part.var(axis=0, ddof=1)
     low, high = np.quantile(mean, [0.1, 0.9])

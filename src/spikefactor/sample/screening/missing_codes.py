@@ -33,11 +33,7 @@ def _declaration(table: Table, findings: dict[float, Finding]) -> str:
     """Write the codes as `missing` takes them, for their own columns if others have such values."""
     codes = f"[{', '.join(f'{code:.7g}' for code in findings)}]"
     columns = np.unique(np.concatenate([each.columns for each in findings.values()]))
-    low, high = table.extremes
-    is_inside = [
-        (low < code) & (code < high) & (table.values == code).any(axis=0) for code in findings
-    ]
-    if not np.delete(np.any(is_inside, axis=0), columns).any():
+    if not np.delete(np.isin(table.values, list(findings)).any(axis=0), columns).any():
         return codes
     runs = np.split(columns, np.flatnonzero(np.diff(columns) > 1) + 1)
     keys = [":".join(dict.fromkeys(table.names(run[[0, -1]]))) for run in runs]

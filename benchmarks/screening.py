@@ -1,0 +1,76 @@
+"""How often real tables are wrongly refused or cut, and how often a planted missing code is named.
+
+The tables are random blocks of rows and of neighbouring columns from real data sets.
+"""
+
+import argparse
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from timing import print_table
+
+import spikefactor as sf
+from spikefactor.sample.preparation import Options, prepare
+
+ROWS, COLUMNS = (30, 60, 150, 400, 1000), (5, 8, 15, 40)
+# Each code as a function of the scale's ends, and its share of the cells. A share of 0 is one cell.
+CODES = {
+    "−7 in 2% of cells": (lambda low, high: -7, 0.02),
+    "96 in 1%": (lambda low, high: 96, 0.01),
+    "One cell 7 above the scale": (lambda low, high: high + 7, 0),
+    "One cell 2 above the scale": (lambda low, high: high + 2, 0),
+    "Just below the scale in 3%": (lambda low, high: low - 1, 0.03),
+    "Just below the scale in 0.3%": (lambda low, high: low - 1, 0.003),
+    "Just above the scale in 3%": (lambda low, high: high + 1, 0.03),
+}
+# Codes are planted in tables with at least this many rows.
+FEWEST_ROWS = 150
+DEFAULTS = Options(*[None] * len(Options._fields))._replace(screen=True, labels={})
+
+
+def outcome(table):
+    """Return the refusal, or else the table's shape after screening."""
+    try:
+        return prepare(table, DEFAULTS)[0].values.shape
+    except sf.DataError as error:
+        return str(error)
+
+
+def blocks(table, count, rng):
+    for _ in range(count):
+        n, p = min(len(table), rng.choice(ROWS)), min(table.shape[1], rng.choice(COLUMNS))
+        start = rng.integers(table.shape[1] - p + 1)
+        yield table.iloc[rng.choice(len(table), n, replace=False), start : start + p]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, required=True, help="the folder of real data")
+    parser.add_argument("--blocks", type=int, default=60, help="tables from each data set")
+    arguments, rng, tally = parser.parse_args(), np.random.default_rng(0), defaultdict(list)
+    for path in sorted((arguments.data / "fields").glob("*.parquet")):
+        for block in blocks(pd.read_parquet(path), arguments.blocks, rng):
+            tally["Other fields, refused or cut"].append(outcome(block) != block.shape)
+    for path in sorted((arguments.data / "questionnaires").glob("*.csv.gz")):
+        table = pd.read_csv(path)
+        low, high = table.min(axis=None), table.max(axis=None)
+        for block in blocks(table, arguments.blocks, rng):
+            # Scales that start at 0 are the harder case, since 0 is a common code.
+            for answers in (block, block - 1)[: 1 + (low == 1)]:
+                tally["Questionnaires, refused or cut"].append(outcome(answers) != block.shape)
+            for name, (rule, share) in CODES.items() if len(block) >= FEWEST_ROWS else ():
+                planted = rng.random(block.shape) < share
+                planted[3, 2], code = True, rule(low, high)
+                tally[name].append(f"{code:g} is likely" in outcome(block.mask(planted, code)))
+    print_table(
+        [
+            {"case": name, "tables": len(hits), "count": sum(hits), "share": np.mean(hits)}
+            for name, hits in tally.items()
+        ]
+    )
+
+
+if __name__ == "__main__":
+    main()
