@@ -3,9 +3,12 @@
 A row with m observed values at squared distance d has, beside ½ log|Σ|, the loss
 ½(ν + m) log(1 + d/ν) + ½ m log(πν) + log Γ(ν/2) − log Γ((ν + m)/2), and EM gives it the weight
 (ν + m)/(ν + d) (Lange, Little and Taylor 1989). An infinite ν is the Gaussian law.
+
+The first three functions use only what Numba can compile, since the models' kernels call them.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -24,14 +27,29 @@ UNLIKELY = 1e-6
 ON_CENTRE = 0.25
 
 
+def log_constant(size: float, df: float) -> float:
+    """Return the log-density at the centre of a row with `size` values, where Σ = I."""
+    if math.isinf(df):
+        return -size * math.log(2 * math.pi) / 2
+    return math.lgamma((df + size) / 2) - math.lgamma(df / 2) - size * math.log(df * math.pi) / 2
+
+
+def log_fall(distances: Any, sizes: Any, df: float) -> Any:
+    """Return how far the log-density falls from the centre to these squared distances."""
+    return distances / 2 if math.isinf(df) else (df + sizes) * np.log1p(distances / df) / 2
+
+
+def row_weights(distances: Any, sizes: Any, df: float) -> Any:
+    """Return (ν + m)/(ν + d), which is twice the slope of that fall."""
+    return (1 + sizes / df) / (1 + distances / df)
+
+
 def log_density(distances: Array, sizes: np.ndarray, df: float) -> Array:
     """Return the log-density of rows with `sizes` values, without the determinant's part."""
-    if math.isinf(df):
-        return -(sizes * math.log(2 * math.pi) + distances) / 2
     constants = np.zeros(sizes.max() + 1)
-    for m in np.flatnonzero(np.bincount(sizes)):
-        constants[m] = math.lgamma((df + m) / 2) - m * math.log(df * math.pi) / 2
-    return constants[sizes] - math.lgamma(df / 2) - (df + sizes) * np.log1p(distances / df) / 2
+    for size in np.flatnonzero(np.bincount(sizes)):
+        constants[size] = log_constant(size, df)
+    return constants[sizes] - log_fall(distances, sizes, df)
 
 
 class Tails:
@@ -57,9 +75,7 @@ class Tails:
 
     def row_weights(self, distances: Array, df: float) -> Array:
         """Return (ν + m)/(ν + d) for each row."""
-        if math.isinf(df):
-            return np.ones(len(distances))
-        return (df + self.counts) / (df + distances)
+        return row_weights(distances, self.counts, df)
 
     def loss(self, distances: Array, df: float) -> float:
         """Return the mean loss, without the determinant's part."""

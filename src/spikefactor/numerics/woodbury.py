@@ -3,6 +3,9 @@
 Given the observed part x of a row, the factors are N(z, M⁻¹), with M = I + Λᵀ diag(u)⁻¹ Λ and
 z = M⁻¹ Λᵀ diag(u)⁻¹ x over the observed features. Woodbury's identity then gives
 xᵀΣ⁻¹x = xᵀ diag(u)⁻¹ x − zᵀMz and |Σ| = |M| Π u. Rows with one pattern share M.
+
+`information` and `condition` use only what Numba can compile, since the models' kernels call them.
+The four functions before those are plain linear algebra, for which the kernels have loops.
 """
 
 from functools import cached_property
@@ -19,6 +22,51 @@ def distinct_patterns(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     keys = packed.view(f"V{packed.shape[1]}").ravel()
     _, first, pattern_of = np.unique(keys, return_index=True, return_inverse=True)
     return mask[first], pattern_of
+
+
+def invert_shifted(stack: Array) -> tuple[Array, Array]:
+    """Return the inverse and the log-determinant of I + A, for each A of a stack."""
+    stack = stack + np.eye(stack.shape[1])
+    return np.linalg.inv(stack), np.linalg.slogdet(stack).logabsdet
+
+
+def scaled_rows(matrix: Array, factors: Array) -> Array:
+    """Return each row times its factor."""
+    return matrix * factors[:, None]
+
+
+def outer_products(left: Array, right: Array) -> Array:
+    """Return the outer product of each pair of rows, as a row."""
+    return (left[:, :, None] * right[:, None, :]).reshape(len(left), left.shape[1] ** 2)
+
+
+def multiply(stack: Array, chosen: np.ndarray, vectors: Array) -> tuple[Array, Array]:
+    """Return Av and vᵀAv for each vector v, where A is its chosen matrix of the stack."""
+    products = np.matvec(stack[chosen], vectors)
+    return products, np.vecdot(products, vectors)
+
+
+def information(patterns: Array, loadings: Array, weighted: Array) -> Array:
+    """Return M − I for each pattern, given Λ and diag(u)⁻¹Λ."""
+    count, k = len(patterns), loadings.shape[1]
+    if count > k:
+        return np.dot(patterns, outer_products(weighted, loadings)).reshape(count, k, k)
+    stack = np.empty((count, k, k))
+    for g in range(count):
+        np.dot(scaled_rows(weighted, patterns[g]).T, loadings, stack[g])
+    return stack
+
+
+def condition(
+    stack: Array, pattern_of: np.ndarray, projections: Array, squares: Array
+) -> tuple[Array, Array, Array, Array]:
+    """Return z and xᵀΣ⁻¹x for each row, and M⁻¹ and log|M| for each pattern.
+
+    It takes each pattern's `information`, and each row's Λᵀ diag(u)⁻¹ x and xᵀ diag(u)⁻¹ x.
+    """
+    spreads, log_dets = invert_shifted(stack)
+    scores, explained = multiply(spreads, pattern_of, projections)
+    return scores, squares - explained, spreads, log_dets
 
 
 class ObservedRows:
@@ -38,28 +86,31 @@ class ObservedRows:
 
     def information(self, loadings: Array, uniquenesses: Array) -> Array:
         """Return Λᵀ diag(u)⁻¹ Λ for each pattern."""
-        (p, k), whitened = loadings.shape, loadings / uniquenesses[:, None]
-        if len(self.patterns) <= k:
-            return (whitened.T * self.patterns[:, None]) @ loadings
-        products = (whitened[:, :, None] * loadings[:, None, :]).reshape(p, k * k)
-        return (self.patterns @ products).reshape(len(self.patterns), k, k)
+        loadings = np.asarray(loadings, float)
+        return information(self.patterns, loadings, loadings / uniquenesses[:, None])
+
+    def _condition(
+        self, loadings: Array, uniquenesses: Array, mean: Array | float
+    ) -> tuple[Array, Array, Array, Array]:
+        """Take the mean off the products, as a further loading, to spare a copy of the rows."""
+        terms = np.column_stack([np.broadcast_to(mean, len(loadings)), loadings])
+        gram = self.information(terms, uniquenesses)
+        products = self.values @ (terms / uniquenesses[:, None]) - gram[self.pattern_of, 0]
+        squares = self.squares @ (1 / uniquenesses) - gram[self.pattern_of, 0, 0]
+        squares -= 2 * products[:, 0]
+        return condition(gram[:, 1:, 1:], self.pattern_of, products[:, 1:], squares)
 
     def given(
         self, loadings: Array, uniquenesses: Array, mean: Array | float = 0.0
     ) -> tuple[Array, Array, Array]:
         """Return z for each row, M⁻¹ for each pattern, and each row's squared distance."""
-        terms = np.column_stack([np.broadcast_to(mean, len(loadings)), loadings])
-        gram = self.information(terms, uniquenesses)
-        products = self.values @ (terms / uniquenesses[:, None]) - gram[self.pattern_of, 0]
-        spreads = np.linalg.inv(gram[:, 1:, 1:] + np.eye(loadings.shape[1]))
-        scores = np.matvec(spreads[self.pattern_of], products[:, 1:])
-        squares = self.squares @ (1 / uniquenesses) - gram[self.pattern_of, 0, 0]
-        return scores, spreads, squares - 2 * products[:, 0] - np.vecdot(scores, products[:, 1:])
+        scores, distances, spreads, _ = self._condition(loadings, uniquenesses, mean)
+        return scores, spreads, distances
 
     def log_density(
         self, loadings: Array, uniquenesses: Array, df: float = np.inf, mean: Array | float = 0.0
     ) -> Array:
         """Return each row's Student-t log-density with scatter Σ, or its Gaussian one."""
-        _, spreads, distances = self.given(loadings, uniquenesses, mean)
-        log_dets = self.patterns @ np.log(uniquenesses) - np.linalg.slogdet(spreads).logabsdet
+        _, distances, _, log_dets = self._condition(loadings, uniquenesses, mean)
+        log_dets += self.patterns @ np.log(uniquenesses)
         return log_density(distances, self.sizes, df) - log_dets[self.pattern_of] / 2

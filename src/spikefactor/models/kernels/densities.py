@@ -1,43 +1,35 @@
 """Log-densities of Σ = ΛΛᵀ + diag(u), each returned with its gradient.
 
 They take plain arrays of any shape, so Numba compiles each once and keeps it on disk. None forms
-a p x p matrix. The notation is that of `numerics.woodbury`, which is the same identity in NumPy,
-without the gradient, for the methods that must start without Numba.
+a p x p matrix. Woodbury's identity and the Student-t law are compiled from `numerics`, whose
+notation this is.
 """
 
 import math
+from typing import Any
 
-import numba
 import numpy as np
+from numba.extending import register_jitable
 
+from spikefactor.models.kernels import loops
+from spikefactor.numerics import student_t, woodbury
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.compiling import compiled
 
-LOG_2PI = math.log(2 * math.pi)
 # From here on, the asymptotic series of the digamma function is good to twelve digits.
 SERIES_FROM = 10.0
 # A correlation matrix that is less symmetric than this is something else, such as its root.
 ASYMMETRY = 1e-8
 
 
-@compiled
-def _invert(matrix: Array) -> float:
-    """Invert a small positive definite matrix in place by sweeping; return its log-determinant."""
-    k = len(matrix)
-    log_determinant = 0.0
-    for a in range(k):
-        log_determinant += math.log(matrix[a, a])
-        reciprocal = 1 / matrix[a, a]
-        matrix[a, a] = 1.0
-        for c in range(k):
-            matrix[a, c] *= reciprocal
-        for b in range(k):
-            if b != a:
-                multiple = matrix[b, a]
-                matrix[b, a] = 0.0
-                for c in range(k):
-                    matrix[b, c] -= multiple * matrix[a, c]
-    return log_determinant
+for _function in (
+    woodbury.information,
+    woodbury.condition,
+    student_t.log_constant,
+    student_t.log_fall,
+    student_t.row_weights,
+):
+    register_jitable(error_model="numpy")(_function)
 
 
 @compiled
@@ -50,51 +42,71 @@ def _digamma(x: float) -> float:
 
 
 @compiled
-def _by_pattern(
-    loadings: Array, weighted: Array, uniquenesses: Array, patterns: Array, df: float
-) -> tuple[Array, Array]:
-    """Return each pattern's M⁻¹, and its size, its log-density at zero, and that one's ∂/∂ν."""
-    p, k = loadings.shape
-    sums = np.empty((len(patterns), k * k))
-    if len(patterns) == 1 and patterns.min() == 1:
-        np.dot(weighted.T, loadings, sums.reshape(k, k))
-    else:
-        products = np.empty((p, k * k))
-        for j in range(p):
-            for a in range(k):
-                for b in range(k):
-                    products[j, a * k + b] = weighted[j, a] * loadings[j, b]
-        np.dot(patterns, products, sums)
-    spreads, facts = sums.reshape(len(patterns), k, k), np.empty((len(patterns), 3))
-    logs = np.empty(p)
+def _cholesky(matrix: Array) -> Array:
+    """Return the lower root, which holds NaN unless the matrix is symmetric positive definite."""
+    k = len(matrix)
+    root = np.zeros((k, k))
+    for a in range(k):
+        for b in range(a + 1):
+            rest = matrix[a, b] if abs(matrix[a, b] - matrix[b, a]) < ASYMMETRY else math.nan
+            for c in range(b):
+                rest -= root[a, c] * root[b, c]
+            root[a, b] = math.sqrt(rest) if a == b else rest / root[b, b]
+    return root
+
+
+@compiled
+def row_densities(
+    loadings: Array,
+    uniquenesses: Array,
+    mean: Array,
+    correlation: Array,
+    df: float,
+    values: Array,
+    ones: Array,
+    patterns: Array,
+    pattern_of: np.ndarray,
+    counts: Array,
+    weights: Array,
+) -> tuple[Array, Any]:
+    """Return each row's log-density under ΛΦΛᵀ + diag(u), and what its gradient is made of.
+
+    The law is Student's t with that scatter, or the Gaussian where ν is infinite. `mean` has one
+    row for all, one for each, or none for zero. An empty Φ is the identity. The arguments after ν
+    are `Statistics`.
+    """
+    (p, k), m = loadings.shape, len(values)
+    if len(uniquenesses) != p or values.shape[1] != p or mean.shape[1] != p:
+        raise ValueError("The rows, loadings, uniquenesses and mean differ in their features.")
+    if 1 < len(mean) != m or len(weights) != m or 0 < len(correlation) != k:
+        raise ValueError("The mean, weights or factor correlations are of the wrong length.")
+    root = _cholesky(correlation)
+    common, rows = np.dot(loadings, root) if len(root) else loadings, values
+    if len(mean):
+        rows = np.empty((m, p))
+        for i in range(m):
+            at, g = min(i, len(mean) - 1), pattern_of[i]
+            for j in range(p):
+                rows[i, j] = values[i, j] - ones[i] * mean[at, j] * patterns[g, j]
+    precisions, logs = np.empty(p), np.empty(p)
     for j in range(p):
-        logs[j] = math.log(uniquenesses[j])
-    last, constant, slope = -1.0, 0.0, 0.0
+        precisions[j], logs[j] = 1 / uniquenesses[j], math.log(uniquenesses[j])
+    weighted = woodbury.scaled_rows(common, precisions)
+    scores, distances, spreads, log_dets = woodbury.condition(
+        woodbury.information(patterns, common, weighted),
+        pattern_of,
+        np.dot(rows, weighted),
+        loops.weighted_squares(rows, precisions),
+    )
+    sizes, peaks = np.dot(patterns, np.ones(p)), np.dot(patterns, logs)
     for g in range(len(patterns)):
-        size, log_determinant = 0.0, 0.0
-        for j in range(p):
-            size += patterns[g, j]
-            log_determinant += patterns[g, j] * logs[j]
-        if math.isinf(df):
-            constant = -size * LOG_2PI / 2
-        elif size != last:
-            constant = math.lgamma((df + size) / 2) - math.lgamma(df / 2)
-            constant -= size * math.log(df * math.pi) / 2
-            slope, last = (_digamma((df + size) / 2) - _digamma(df / 2) - size / df) / 2, size
-        for a in range(k):
-            spreads[g, a, a] += 1
-        log_determinant += _invert(spreads[g])
-        facts[g, 0], facts[g, 1], facts[g, 2] = size, constant - log_determinant / 2, slope
-    return spreads, facts
-
-
-# Summing in any order lets the loop use vector instructions.
-@numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
-def _weighted_square(row: Array, precisions: Array) -> float:
-    total = 0.0
-    for j in range(len(row)):
-        total += row[j] * row[j] * precisions[j]
-    return total
+        peaks[g] = student_t.log_constant(sizes[g], df) - (peaks[g] + log_dets[g]) / 2
+    terms = np.empty(m)
+    for i in range(m):
+        fall = student_t.log_fall(distances[i], sizes[pattern_of[i]], df)
+        term = counts[i] * peaks[pattern_of[i]] - weights[i] * fall
+        terms[i] = -math.inf if math.isnan(term) else term
+    return terms, (root, common, rows, scores, distances, spreads, sizes)
 
 
 @compiled
@@ -125,78 +137,6 @@ def _regressions(
 
 
 @compiled
-def _centred_density(
-    loadings: Array,
-    uniquenesses: Array,
-    df: float,
-    rows: Array,
-    patterns: Array,
-    pattern_of: np.ndarray,
-    counts: Array,
-    weights: Array,
-) -> tuple[Array, Array, Array, float, Array, Array]:
-    """Return each row's term, their sum's gradient by Λ, u and ν, and each row's z and weight.
-
-    The Student-t gradient is the Gaussian one, with a row of m values at squared distance d
-    weighted (ν + m) / (ν + d).
-    """
-    (p, k), m = loadings.shape, len(rows)
-    precisions, weighted = np.empty(p), np.empty((p, k))
-    for j in range(p):
-        precisions[j] = 1 / uniquenesses[j]
-        for a in range(k):
-            weighted[j, a] = loadings[j, a] * precisions[j]
-    spreads, facts = _by_pattern(loadings, weighted, uniquenesses, patterns, df)
-    projections = np.dot(rows, weighted)
-    scores, terms, row_weights = np.empty((m, k)), np.empty(m), np.empty(m)
-    squares, moments, by_df = np.zeros(p), np.zeros((len(patterns), k * k + 1)), 0.0
-    for i in range(m):
-        g, row = pattern_of[i], rows[i]
-        distance, weight = _weighted_square(row, precisions), weights[i]
-        for a in range(k):
-            score = 0.0
-            for b in range(k):
-                score += spreads[g, a, b] * projections[i, b]
-            scores[i, a] = score
-            distance -= score * projections[i, a]
-        if math.isinf(df):
-            terms[i] = counts[i] * facts[g, 1] - weight * distance / 2
-        else:
-            log, power = math.log1p(distance / df), df + facts[g, 0]
-            terms[i] = counts[i] * facts[g, 1] - weight * power * log / 2
-            by_df += counts[i] * facts[g, 2] - weight * log / 2
-            weight *= power / (df + distance)
-            by_df += weight * distance / (2 * df)
-        row_weights[i] = weight
-        moments[g, k * k] += counts[i]
-        for j in range(p):
-            squares[j] += weight * row[j] * row[j]
-        for a in range(k):
-            projections[i, a] = share = weight * scores[i, a]
-            for b in range(k):
-                moments[g, a * k + b] += share * scores[i, b] + counts[i] * spreads[g, a, b]
-    if len(patterns) > 1 or facts[0, 0] < p:
-        moments = np.dot(patterns.T, moments)
-    by_loadings = np.dot(rows.T, projections)
-    by_uniquenesses = _regressions(loadings, uniquenesses, moments, by_loadings, squares)
-    return terms, by_loadings, by_uniquenesses, by_df, scores, row_weights
-
-
-@compiled
-def _cholesky(matrix: Array) -> Array:
-    """Return the lower root, which holds NaN unless the matrix is symmetric positive definite."""
-    k = len(matrix)
-    root = np.zeros((k, k))
-    for a in range(k):
-        for b in range(a + 1):
-            rest = matrix[a, b] if abs(matrix[a, b] - matrix[b, a]) < ASYMMETRY else math.nan
-            for c in range(b):
-                rest -= root[a, c] * root[b, c]
-            root[a, b] = math.sqrt(rest) if a == b else rest / root[b, b]
-    return root
-
-
-@compiled
 def row_terms(
     loadings: Array,
     uniquenesses: Array,
@@ -210,43 +150,50 @@ def row_terms(
     counts: Array,
     weights: Array,
 ) -> tuple[Array, Array, Array, Array, Array, float]:
-    """Return each row's log-density under ΛΦΛᵀ + diag(u), and the gradients of their sum.
+    """Return the `row_densities`, and the gradients of their sum by Λ, u, the mean, Φ and ν.
 
-    The law is Student's t with that scatter, or the Gaussian where ν is infinite. `mean` has one
-    row for all, one for each, or none for zero. An empty Φ is the identity. The arguments after ν
-    are `Statistics`.
+    The Student-t gradient is the Gaussian one, with each row under its Student-t weight.
     """
+    statistics = values, ones, patterns, pattern_of, counts, weights
+    terms, parts = row_densities(loadings, uniquenesses, mean, correlation, df, *statistics)
+    root, common, rows, scores, distances, spreads, sizes = parts
     (p, k), m = loadings.shape, len(values)
-    if len(uniquenesses) != p or values.shape[1] != p or mean.shape[1] != p:
-        raise ValueError("The rows, loadings, uniquenesses and mean differ in their features.")
-    if 1 < len(mean) != m or len(weights) != m or 0 < len(correlation) != k:
-        raise ValueError("The mean, weights or factor correlations are of the wrong length.")
-    root = _cholesky(correlation)
-    common, rows = np.dot(loadings, root) if len(root) else loadings, values
-    if len(mean):
-        rows = np.empty((m, p))
-        for i in range(m):
-            centre, seen = mean[min(i, len(mean) - 1)], patterns[pattern_of[i]]
-            for j in range(p):
-                rows[i, j] = values[i, j] - ones[i] * centre[j] * seen[j]
-    terms, by_loadings, by_uniquenesses, by_df, scores, row_weights = _centred_density(
-        common, uniquenesses, df, rows, patterns, pattern_of, counts, weights
-    )
+    squares, moments, by_df = np.zeros(p), np.zeros((len(patterns), k * k + 1)), 0.0
+    row_weights, weighted_scores = np.empty(m), np.empty((m, k))
+    for i in range(m):
+        g, weight = pattern_of[i], weights[i]
+        if math.isfinite(df):
+            by_df -= weight * student_t.log_fall(distances[i], sizes[g], df) / (df + sizes[g])
+            weight *= student_t.row_weights(distances[i], sizes[g], df)
+            by_df += weight * distances[i] / (2 * df)
+        row_weights[i] = weight
+        moments[g, k * k] += counts[i]
+        for j in range(p):
+            squares[j] += weight * rows[i, j] * rows[i, j]
+        for a in range(k):
+            weighted_scores[i, a] = share = weight * scores[i, a]
+            for b in range(k):
+                moments[g, a * k + b] += share * scores[i, b] + counts[i] * spreads[g, a, b]
+    for g in range(len(patterns) * math.isfinite(df)):
+        slope = _digamma((df + sizes[g]) / 2) - _digamma(df / 2) - sizes[g] / df
+        by_df += moments[g, k * k] * slope / 2
+    if len(patterns) > 1 or sizes[0] < p:
+        moments = np.dot(patterns.T, moments)
+    by_loadings = np.dot(rows.T, weighted_scores)
+    by_uniquenesses = _regressions(common, uniquenesses, moments, by_loadings, squares)
     by_mean, by_correlation = np.zeros(mean.shape), root
     if len(mean):
         fitted = np.dot(scores, common.T)
         for i in range(m):
-            total, seen = by_mean[min(i, len(mean) - 1)], patterns[pattern_of[i]]
+            at, g, weight = min(i, len(mean) - 1), pattern_of[i], row_weights[i] * ones[i]
             for j in range(p):
-                residual = (rows[i, j] - fitted[i, j]) * seen[j]
-                total[j] += row_weights[i] * ones[i] * residual / uniquenesses[j]
+                residual = (rows[i, j] - fitted[i, j]) * patterns[g, j]
+                by_mean[at, j] += weight * residual / uniquenesses[j]
     if len(root):
         # With G the gradient by Σ, the ones by Λ and Φ are 2GΛΦ and ΛᵀGΛ.
-        by_loadings, inverse = np.dot(by_loadings, root.T), correlation.copy()
-        _invert(inverse)
+        by_loadings, excess = np.dot(by_loadings, root.T), correlation - np.eye(k)
+        inverse = woodbury.invert_shifted(excess.reshape(1, k, k))[0][0]
         by_correlation = np.dot(np.dot(loadings.T, by_loadings), inverse) / 2
-    for i in range(m):
-        terms[i] = -math.inf if math.isnan(terms[i]) else terms[i]
     return terms, by_loadings, by_uniquenesses, by_mean, by_correlation, by_df
 
 
@@ -259,17 +206,14 @@ def matrix_t(loadings: Array, scales: Array, df: float) -> tuple[float, Array]:
     p, k = loadings.shape
     power = df + p + k - 1
     value = -p * k * math.log(math.pi) / 2
-    gradient = np.empty((p, k))
+    weights = np.empty(p)
     for j in range(p):
         value -= k * math.log(scales[j])
-        for a in range(k):
-            gradient[j, a] = loadings[j, a] / (scales[j] * scales[j])
-    gram = np.dot(loadings.T, gradient)
+        weights[j] = 1 / (scales[j] * scales[j])
+    weighted = woodbury.scaled_rows(loadings, weights)
+    inverse, log_det = woodbury.invert_shifted(np.dot(loadings.T, weighted).reshape(1, k, k))
     for a in range(k):
-        gram[a, a] += 1
         value += math.lgamma((power - a) / 2) - math.lgamma((power - p - a) / 2)
-    value -= power * _invert(gram) / 2
-    for a in range(k):
         for b in range(k):
-            gram[a, b] *= -power
-    return value, np.dot(gradient, gram)
+            inverse[0, a, b] *= -power
+    return value - power * log_det[0] / 2, np.dot(weighted, inverse[0])

@@ -28,6 +28,7 @@ from pytensor.link.numba.cache import compile_numba_function_src
 from pytensor.tensor.basic import Alloc, AllocEmpty, MakeVector
 from pytensor.tensor.shape import SpecifyShape
 
+from spikefactor.numerics import student_t, woodbury
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.compiling import compiled
 
@@ -90,6 +91,7 @@ def _compiled_argument(value):  # type: ignore[no-untyped-def]
 def _version() -> str:
     """Hash the kernels' source, since PyTensor's cache cannot see that it changed."""
     files = sorted(Path(__file__).parent.glob("*.py"))
+    files += [Path(each.__file__ or "") for each in (student_t, woodbury)]
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 

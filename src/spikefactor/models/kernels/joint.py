@@ -13,7 +13,7 @@ from spikefactor.models.kernels.axes import (
     softplus,
     unfold,
 )
-from spikefactor.models.kernels.densities import LOG_2PI, matrix_t, row_terms
+from spikefactor.models.kernels.densities import matrix_t, row_terms
 from spikefactor.models.observation import kernel_data
 from spikefactor.models.priors import EXCESS_DF_RATE, GAMMA_SHAPE, LOADING_DF
 from spikefactor.models.settings import datum, read_settings
@@ -52,7 +52,7 @@ class _Mean:
         self._directions, lengths, _ = np.linalg.svd(whitened, full_matrices=False)
         self._stretches = np.hypot(1, lengths) - 1
         self.constant = np.log(self._units / spread).sum() + np.log1p(self._stretches).sum()
-        self.constant -= len(spread) * LOG_2PI / 2
+        self.constant -= len(spread) * math.log(2 * math.pi) / 2
 
     def _stretch(self, vector: Array) -> Array:
         return vector + (vector @ self._directions * self._stretches) @ self._directions.T

@@ -9,7 +9,6 @@ from arviz_stats.base import array_stats
 from scipy.optimize import brentq
 from scipy.special import expit
 
-from spikefactor.models.kernels.densities import LOG_2PI
 from spikefactor.numerics.arrays import Array
 
 # The proposal's covariance needs at least this many draws for each parameter.
@@ -37,7 +36,7 @@ def bridge(
     chains, length, size = points.shape
     fitted, held = (each.reshape(-1, size) for each in np.split(points, [length // 2], axis=1))
     mean, root = fitted.mean(axis=0), np.linalg.cholesky(np.atleast_2d(np.cov(fitted.T)))
-    constant = np.log(root.diagonal()).sum() + size * LOG_2PI / 2 - math.log(2)
+    constant = np.log(root.diagonal()).sum() + size * math.log(2 * math.pi) / 2 - math.log(2)
 
     def log_ratios(white: Array) -> Array:
         sides = [[log_density(mean + sign * gap) for gap in white @ root.T] for sign in (1, -1)]
