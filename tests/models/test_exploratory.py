@@ -10,9 +10,9 @@ import spikefactor as sf
 from spikefactor import models
 from spikefactor.datasets import simple_structure, simulate_factor
 from spikefactor.models.kernels.axes import log_volume, unfold
-from spikefactor.models.kernels.joint import Joint
 from spikefactor.models.settings import datum, is_unchanged, read_settings
-from spikefactor.posterior.chains.model_graph import ModelGraph
+from spikefactor.posterior.targets.exploratory_target import ExploratoryTarget
+from spikefactor.posterior.targets.model_graph import ModelGraph
 
 ROWS = simulate_factor(80, simple_structure(7, 2, 0.7), random_seed=0).rows * np.arange(1, 8)
 SPARSE = ROWS.assign(x1=ROWS.x1.where(ROWS.x2 > 0))
@@ -33,7 +33,7 @@ UNCOMPILED = {"mode": "FAST_COMPILE"}
 
 def somewhere(model):
     """Return the direct density, a point of it, and the model's variables there."""
-    joint = Joint(model, read_settings(model).starts[0])
+    joint = ExploratoryTarget(model, read_settings(model).starts[0])
     point = joint.origin + np.random.default_rng(0).uniform(-1, 1, joint.size)
     return joint, point, {name: each[0] for name, each in joint.variables(point[None]).items()}
 
@@ -79,7 +79,7 @@ def test_literal_likelihood_is_the_bures_distance():
 @pytest.mark.parametrize("name", BUILDERS)
 def test_the_direct_density_is_the_graphs(name, k):
     model = BUILDERS[name](k, standardize=name == "literal")
-    (joint, point, named), axes = somewhere(model), read_settings(model).starts[0].axes()
+    (joint, point, _), axes = somewhere(model), read_settings(model).starts[0].axes()
     split = 7 * k - k // 2
 
     def others(at):
@@ -91,7 +91,8 @@ def test_the_direct_density_is_the_graphs(name, k):
     slopes = approx_fprime(point, others, 1e-7).reshape(-1, joint.size)[:, split:]
     jacobian = np.linalg.slogdet(slopes)[1] + unfold(point[:split], *axes)[1] + log_volume(axes)
     value, gradient = joint(point)
-    assert value == pytest.approx(ModelGraph(model).log_density(named) + jacobian, abs=1e-4)
+    graphs = ModelGraph(model).log_density(joint.variables(point[None]))
+    assert value == pytest.approx(graphs + jacobian, abs=1e-4)
     numerical = approx_fprime(point, lambda at: joint(at)[0], 1e-7)
     np.testing.assert_allclose(gradient, numerical, atol=1e-3)
 

@@ -7,18 +7,19 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
+from pymc.pytensorf import rewrite_pregrad
+from pytensor.graph import Constant, graph_inputs
 from scipy import stats
+from scipy.optimize import approx_fprime
 
 import spikefactor as sf
 from spikefactor.cli import main
-from spikefactor.models.confirmatory.direct_density import DirectDensity
 from spikefactor.models.settings import read_settings
 from spikefactor.notes import Kind
 from spikefactor.posterior import one_group
-from spikefactor.posterior.chains.model_graph import ModelGraph
-from spikefactor.posterior.confirmatory.hamiltonian import hamiltonian_chains
-from spikefactor.posterior.confirmatory.pattern_tree import is_as_designed
-from spikefactor.posterior.cost import Effort
+from spikefactor.posterior.confirmatory.pattern_groups import is_as_designed
+from spikefactor.posterior.targets.confirmatory_target import ConfirmatoryTarget
+from spikefactor.posterior.targets.model_graph import ModelGraph
 
 LAVAAN = json.loads(Path(__file__).with_name("lavaan_reference.json").read_text())
 PATTERN = {
@@ -109,24 +110,31 @@ def test_small_cross_loadings_find_the_same_one_and_predict_better():
 )
 def test_the_direct_density_is_the_graphs(data, options):
     model = sf.models.factor(data, pattern=PATTERN, **options)
-    density = DirectDensity(read_settings(model).design, model)
+    density = ConfirmatoryTarget(read_settings(model).design, model)
     points = 4 * np.random.default_rng(1).standard_normal((3, density.size))
     # The last point has its first factor's raw loadings on the other side.
     points[2, :3] -= 30
-    drawn = {name: each[0] for name, (_, each) in density.variables(points[None]).items()}
+    drawn = density.variables(points)
     bare = pm.model.transform.conditioning.remove_value_transforms(model)
     outputs = [bare.logp(), *bare.replace_rvs_by_values(bare.deterministics)]
     evaluate = bare.compile_fn(outputs, inputs=bare.value_vars, mode=UNCOMPILED)
     gaps = []
+
+    def bounded(point):
+        named = density.variables(point[None])
+        roots = [it[0] for name, it in named.items() if name.startswith("raw_correlation")]
+        below = [root[np.tril_indices(3, -1)] for root in roots]
+        return np.concatenate([named["noise"].ravel(), *below])
+
     for at, point in enumerate(points):
         value, *derived = evaluate(
             {bare.rvs_to_values[each].name: drawn[each.name][at] for each in bare.free_RVs}
         )
         for variable, found in zip(bare.deterministics, derived, strict=True):
             np.testing.assert_allclose(found, drawn[variable.name][at], atol=1e-10)
-        roots = [each[at] for name, each in drawn.items() if name.startswith("raw_correlation")]
-        jacobian = sum(np.log(root.diagonal()) @ [2, 3, 4] for root in roots)
-        gaps.append(value + jacobian + np.log(drawn["noise"][at]).sum() - density(point)[0])
+        slopes = approx_fprime(point, bounded, 1e-6) + approx_fprime(point, bounded, -1e-6)
+        jacobian = np.linalg.slogdet(slopes[:, -len(slopes) :]).logabsdet
+        gaps.append(value + jacobian - density(point)[0])
     assert np.ptp(gaps) < 1e-6
     step = 1e-5 * points[1]
     change = density(points[2] + step)[0] - density(points[2] - step)[0]
@@ -141,12 +149,10 @@ def test_interventions_and_other_rows_are_noticed():
     assert not is_as_designed(pm.observe(model, {"rows": TESTS.to_numpy() + 1}))
 
 
-def test_hamiltonian_chains_keep_a_skewed_law():
-    def log_gamma(points):
-        return (4 * points / 2 - np.exp(points / 2) * 4).sum(axis=1), 2 - 2 * np.exp(points / 2)
-
-    points = hamiltonian_chains(log_gamma, 3, Effort(2000, 100), np.random.default_rng(0))[0]
-    assert stats.kstest(4 * np.exp(points[:, ::5].ravel() / 2), stats.gamma(4).cdf).pvalue > 0.01
+def test_groups_read_nothing_that_grows_with_their_rows():
+    model = sf.models.factor(TESTS, pattern=PATTERN, groups=SCHOOL)
+    inputs = graph_inputs([rewrite_pregrad(model.logp())])
+    assert max(np.size(it.data) for it in inputs if isinstance(it, Constant)) <= 10 * 9
 
 
 def test_log_likelihoods_are_those_of_each_rows_own_group():
@@ -207,7 +213,7 @@ def test_rows_without_a_group_are_left_out_and_a_categorical_sets_the_order():
     )
     model = sf.models.factor(TESTS.assign(school=school), pattern=PATTERN, groups="school")
     assert model.coords["group"] == ("Grant-White", "Pasteur")
-    assert (len(model.coords["obs_0"]), len(model.coords["obs_1"])) == (145, 152)
+    assert [each.n_obs for each in read_settings(model).design.parts] == [145, 152]
 
 
 def test_with_the_rows_there_are_scores_and_predictions():

@@ -62,7 +62,7 @@ def regression():
 @pytest.fixture(scope="module")
 def built_in():
     model = models.factor(ROWS, 2)
-    return model, sf.sample_posterior(model, data=ROWS, **QUICK)
+    return model, sf.sample_posterior(model, data=ROWS, chains=2)
 
 
 def test_a_variable_over_the_factors_rotates_with_the_loadings():
@@ -175,18 +175,81 @@ def test_do_sets_the_loadings_and_observe_sets_the_rows(built_in):
 @pytest.mark.filterwarnings("ignore:DataTree.ds is deprecated")
 def test_arviz_reads_our_posterior(built_in):
     tree = built_in[1]
-    fewer = sf.sample_posterior(models.factor(ROWS, 1), data=ROWS, **QUICK)
+    fewer = sf.sample_posterior(models.factor(ROWS, 1), data=ROWS, chains=2)
     assert az.compare({"two": tree, "one": fewer}).index[0] == "two"
     assert len(az.psense_summary(tree, var_names="uniquenesses")) == 8
     assert stats.kstest(az.loo_pit(tree.sel(feature="x1"))["rows"], "uniform").pvalue > 0.05
+    assert stats.kstest(az.loo_pit(tree)["rows"].values.ravel(), "uniform").pvalue > 0.05
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 def test_arviz_draws_our_predictions(built_in):
     tree = built_in[1].isel(obs=slice(30), missing_dims="ignore")
     assert az.plot_ppc_dist(tree).viz["figure"].item().axes
-    assert az.plot_loo_pit(tree.sel(feature="x1")).viz["figure"].item().axes
+    assert az.plot_loo_pit(tree).viz["figure"].item().axes
     plt.close("all")
+
+
+@pytest.mark.filterwarnings("ignore:DataTree.ds is deprecated", "ignore:Estimated shape")
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"k": 2, "likelihood": "student"},
+        {"pattern": {"a": "x1:x4", "b": "x5:x8"}},
+        {"pattern": {"a": "x1:x4", "b": "x5:x8"}, "groups": np.arange(200) % 3},
+    ],
+)
+def test_pymcs_groups_are_ours_and_loo_pit_reads_both(options):
+    rows = ROWS.mask(np.random.default_rng(0).random(ROWS.shape) < 0.15)
+    model, short = models.factor(rows, **options), {"draws": 60, "tune": 60, "chains": 2}
+    ours = sf.sample_posterior(model, data=rows, predictive_draws=15, **short)
+    theirs = sf.sample_posterior(model, **short)
+    pm.compute_log_likelihood(theirs, model=model, **quietly())
+    pm.sample_posterior_predictive(
+        theirs, model, extend_inferencedata=True, random_seed=0, **quietly()
+    )
+    assert az.loo(theirs).elpd == pytest.approx(az.loo(ours).elpd)
+    assert az.loo(theirs).n_data_points == len(rows)
+    # A cell's PIT is close to its share of the predictions below it.
+    pits = [az.loo_pit(each)["rows"] for each in (ours, theirs)]
+    for each in pits:
+        np.testing.assert_array_equal(each.isnull(), rows.isna())
+        assert np.nanmean(np.abs(each.values - rows.rank(pct=True))) < 0.08
+        assert stats.kstest(each.values[rows.notna()], "uniform").statistic < 0.05
+
+
+def test_data_must_be_the_models_own_rows(built_in):
+    with pytest.raises(sf.DataError, match="own rows"):
+        sf.sample_posterior(built_in[0], data=ROWS + 1)
+
+
+def test_an_added_outcome_has_its_log_likelihood_too():
+    tree = sf.sample_posterior(regression(), data=TABLE, draws=20, tune=50, chains=1)
+    for group in ("log_likelihood", "posterior_predictive", "observed_data"):
+        assert set(tree[group].data_vars) == {"rows", "outcome"}
+
+
+def test_a_users_model_predicts_by_its_distribution_and_not_by_its_names():
+    rows = 3 + TABLE
+    with pm.Model(coords=COORDS) as model:
+        halves, noise = pm.Normal("loadings", dims=DIMS), pm.Gamma("u", 2, 2, dims="feature")
+        models.FactorStudentT("rows", 2 * halves, noise, 3, nu=4, observed=rows)
+    tree = sf.sample_posterior(model, draws=20, tune=50, chains=1)
+    draws = tree["posterior"].to_dataset().isel(chain=0)
+    laws = [
+        stats.multivariate_t(np.full(8, 3), 4 * half @ half.T + np.diag(u), df=4)
+        for half, u in zip(draws["loadings"].values, draws["u"].values, strict=True)
+    ]
+    expected = np.log(np.mean([law.pdf(rows[:3]) for law in laws], axis=0))
+    np.testing.assert_allclose(sf.predict(tree, rows[:3])["log_density"], expected)
+    with pytest.raises(sf.DataError, match="not the rows that the model observed"):
+        sf.predict(tree, TABLE[:3], data=TABLE)
+
+
+def test_rows_far_from_a_fixed_mean_are_named():
+    rows = TABLE + np.eye(8)[2]
+    tree = sf.sample_posterior(own_model(rows), draws=20, tune=50, chains=1)
+    assert "far from the observed one in 2," in tree.attrs["notes"]
 
 
 def test_the_evidence_is_the_same_on_both_paths():

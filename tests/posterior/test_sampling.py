@@ -15,9 +15,9 @@ from scipy import stats
 import spikefactor as sf
 from spikefactor import models
 from spikefactor.datasets import simple_structure, simulate_factor, simulate_spiked
-from spikefactor.models.kernels.joint import Joint
 from spikefactor.posterior import health_of
 from spikefactor.posterior.diagnostics import Health
+from spikefactor.posterior.targets.exploratory_target import ExploratoryTarget
 
 SIMULATION = simulate_factor(
     300, simple_structure(8, 2, 0.7), factor_correlation=0.4, random_seed=0
@@ -262,14 +262,14 @@ def test_chains_that_struggle_at_a_zero_uniqueness_are_replaced():
 
 
 def test_ctrl_c_raises_and_returns_no_partial_draws(monkeypatch):
-    density, calls = Joint.__call__, count()
+    density, calls = ExploratoryTarget.__call__, count()
 
     def interrupting(self, point):
         if next(calls) == 3000:
             signal.raise_signal(signal.SIGINT)
         return density(self, point)
 
-    monkeypatch.setattr(Joint, "__call__", interrupting)
+    monkeypatch.setattr(ExploratoryTarget, "__call__", interrupting)
     with pytest.raises(KeyboardInterrupt):
         sf.sample_posterior(models.factor(ROWS, 2), draws=10_000, chains=1)
 

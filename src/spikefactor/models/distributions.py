@@ -1,6 +1,6 @@
 """PyMC distributions whose covariance is ΛΦΛᵀ + diag(u), with the factors integrated out."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -9,11 +9,11 @@ from pymc.distributions.distribution import SymbolicRandomVariable
 from pymc.distributions.shape_utils import implicit_size_from_params, rv_size_is_none
 from pymc.logprob.abstract import _logprob
 from pymc.pytensorf import normalize_rng_param
-from pytensor.graph import Variable
+from pytensor.graph import Constant, Variable
 from pytensor.tensor.random.utils import normalize_size_param
 
 from spikefactor.errors import DataError
-from spikefactor.models.kernels.ops import root_density, row_density
+from spikefactor.models.kernels.ops import row_density
 
 # An empty matrix stands for uncorrelated factors, which then cost nothing.
 UNCORRELATED = np.zeros((0, 0))
@@ -24,22 +24,28 @@ def is_correlated(correlation: Any) -> bool:
     return correlation.type.shape != UNCORRELATED.shape
 
 
-def _coloured(white: Any, loadings: Any, uniquenesses: Any, correlation: Any) -> Any:
+def uncorrelated_loadings(loadings: Any, correlation: Any) -> Any:
+    """Return the loadings on uncorrelated factors."""
+    return loadings @ pt.linalg.cholesky(correlation) if is_correlated(correlation) else loadings
+
+
+def coloured(white: Any, loadings: Any, uniquenesses: Any) -> Any:
     """Turn k + p standard normals, along the last axis, into a row."""
     k = loadings.shape[-1]
-    if is_correlated(correlation):
-        loadings = loadings @ pt.linalg.cholesky(correlation)
     common = (white[..., None, :k] * loadings).sum(axis=-1)
     return common + white[..., k:] * pt.sqrt(uniquenesses)
 
 
-class FactorNormalRV(SymbolicRandomVariable):
+class FactorRV(SymbolicRandomVariable):
+    """A variable whose first parameters are Λ and u."""
+
+
+class FactorNormalRV(FactorRV):
     """Rows, from the loadings, the uniquenesses, the mean, Φ, ν and the rows' weights."""
 
     name = "factor_normal"
     extended_signature = "[rng],[size],(p,k),(p),(p),(j,j),(),()->[rng],(p)"
     _print_name = ("FactorNormal", "\\operatorname{FactorNormal}")
-    has_tails: ClassVar[bool] = False
 
     @classmethod
     def rv_op(cls, *parameters: Any, size: Any = None, rng: Any = None) -> Any:
@@ -49,11 +55,13 @@ class FactorNormalRV(SymbolicRandomVariable):
         if rv_size_is_none(size):
             size = implicit_size_from_params(*given, ndims_params=cls.ndims_params)
         inputs = [rng.type(), size.type(), *(each.type() for each in given)]
-        state, shape, loadings, uniquenesses, mu, correlation, nu, _ = inputs
+        state, shape, loadings, uniquenesses, mu, correlation, nu, *groups, _ = inputs
+        loadings = uncorrelated_loadings(loadings, correlation)
+        loadings, uniquenesses, mu = (it[*groups, ...] for it in (loadings, uniquenesses, mu))
         width = loadings.shape[-2] + loadings.shape[-1]
         state, white = pt.random.normal(size=(*shape, width), rng=state, return_next_rng=True)
-        rows = _coloured(white, loadings, uniquenesses, correlation)
-        if cls.has_tails:
+        rows = coloured(white, loadings, uniquenesses)
+        if not (isinstance(given[4], Constant) and np.isinf(given[4].data)):
             state, spread = pt.random.chisquare(nu, size=shape, rng=state, return_next_rng=True)
             rows = rows * pt.sqrt(nu / spread)[..., None]
         return cls(inputs=inputs, outputs=[state, mu + rows])(rng, size, *given)
@@ -64,7 +72,14 @@ class FactorStudentTRV(FactorNormalRV):
 
     name = "factor_student_t"
     _print_name = ("FactorStudentT", "\\operatorname{FactorStudentT}")
-    has_tails = True
+
+
+class GroupedRowsRV(FactorNormalRV):
+    """The same with Λ, u, the mean and Φ of each group, and each row's group before its weight."""
+
+    name = "grouped_rows"
+    extended_signature = "[rng],[size],(g,p,k),(g,p),(g,p),(g,j,j),(),(),()->[rng],(p)"
+    _print_name = ("GroupedRows", "\\operatorname{GroupedRows}")
 
 
 class _OverRows(pm.Continuous):
@@ -73,7 +88,8 @@ class _OverRows(pm.Continuous):
     def __new__(cls, name: str, *args: Any, observed: Any = None, **kwargs: Any) -> Any:
         if observed is not None and not isinstance(observed, Variable):
             # As a tensor the missing values reach the density, and PyMC does not impute them.
-            observed = pt.constant(_table(name, observed), name=name)
+            table, observed = observed, pt.constant(_table(name, observed), name=name)
+            observed.tag.columns = getattr(table, "columns", None)
         variable = super().__new__(cls, name, *args, observed=observed, **kwargs)
         if observed is not None:
             _require_equal("features", rows=observed, loadings=variable.owner.inputs[2].mT)
@@ -83,8 +99,8 @@ class _OverRows(pm.Continuous):
     def _dist(
         cls, loadings: Any, noise: Any, mu: Any, correlation: Any, nu: Any, weights: Any, **kw: Any
     ) -> Any:
-        loadings, noise, correlation = _structure(loadings, noise, correlation)
-        mu, nu, weights = _tensor(mu), _tensor(nu), _tensor(weights)
+        loadings, noise, correlation = structure_tensors(loadings, noise, correlation)
+        mu, nu, weights = float_tensor(mu), float_tensor(nu), float_tensor(weights)
         if nu.ndim:
             raise DataError("nu must be one number, which all rows share.")
         if mu.ndim == 0 or mu.type.broadcastable[-1]:
@@ -173,12 +189,35 @@ class FactorStudentT(_OverRows):
         return cls._dist(loadings, uniquenesses, mu, factor_correlation, nu, weights, **kwargs)
 
 
+class GroupedRows(_OverRows):
+    """Rows of several groups as one variable, so that LOO has one log-likelihood to read."""
+
+    rv_type = GroupedRowsRV
+    rv_op = GroupedRowsRV.rv_op
+
+    @classmethod
+    def dist(cls, *of_groups: Any, nu: Any, groups: Any, weights: Any, **kwargs: Any) -> Any:
+        """Return the distribution outside a model."""
+        parameters = [*of_groups, float_tensor(nu), pt.constant(groups), float_tensor(weights)]
+        return super().dist(parameters, **kwargs)
+
+
+@_logprob.register(GroupedRowsRV)
+def _grouped_log_density(op: Any, values: Any, rng: Any, size: Any, *given: Any, **_: Any) -> Any:
+    *of_groups, nu, groups, weights = given
+    terms = [
+        _log_density(op, values, rng, size, *(it[g] for it in of_groups), nu, weights * is_own)
+        for g, is_own in enumerate(np.unique(groups.data)[:, None] == groups.data)
+    ]
+    return pt.add(*terms)
+
+
 # Registered directly, since PyMC would stretch the result to the size that the model was built
 # with, and `pm.observe` may bring another number of rows.
 @_logprob.register(FactorNormalRV)
 def _log_density(op: Any, values: Any, rng: Any, size: Any, *parameters: Any, **_: Any) -> Any:
     [value], (loadings, noise, mu, correlation, nu, weights) = values, parameters
-    value = _tensor(value)
+    value = float_tensor(value)
     if sum(not one for one in mu.type.broadcastable[:-1]):
         if value.ndim != mu.ndim or mu.ndim > 2:
             value, mu = pt.broadcast_arrays(value, mu)
@@ -193,85 +232,26 @@ def _log_density(op: Any, values: Any, rng: Any, size: Any, *parameters: Any, **
     return weights * flat.reshape(tuple(value.shape)[:-1])
 
 
-class CovarianceRootRV(SymbolicRandomVariable):
-    """A root, from the loadings, the uniquenesses, Φ, n, the patterns, their shares and a shape."""
-
-    name = "covariance_root"
-    extended_signature = "[rng],[size],(p,k),(p),(j,j),(),(g,p),(g),(m)->[rng],(m,p)"
-    _print_name = ("CovarianceRoot", "\\operatorname{CovarianceRoot}")
-
-    @classmethod
-    def rv_op(cls, *parameters: Any, size: Any = None, rng: Any = None) -> Any:
-        """Build the graph that draws a root, as the triangle of a coloured Bartlett root."""
-        given = [pt.as_tensor(each) for each in parameters]
-        rng, size = normalize_rng_param(rng), normalize_size_param(size)
-        inputs = [rng.type(), size, *(each.type() for each in given)]
-        state, _, loadings, noise, correlation, dof, _, _, like = inputs
-        state, white = bartlett_root(state, dof, loadings.shape[0] + loadings.shape[1])
-        drawn = pt.linalg.qr(_coloured(white, loadings, noise, correlation), mode="r")
-        padded = pt.concatenate([drawn, pt.zeros((like.shape[0], drawn.shape[1]))])
-        root = pt.specify_shape(padded[: like.shape[0]], (like.type.shape[0], None)) / pt.sqrt(dof)
-        inputs[1] = size.type()
-        return cls(inputs=inputs, outputs=[state, root])(rng, size, *given)
-
-
 def factor_variables(model: pm.Model) -> list[Any]:
     """Return the model's variables that have one of these distributions, the observed first."""
-    laws = (FactorNormalRV, CovarianceRootRV)
     variables = model.observed_RVs + model.free_RVs
-    return [each for each in variables if isinstance(each.owner.op, laws)]
+    return [each for each in variables if isinstance(each.owner.op, FactorRV)]
 
 
 def structure_of(variable: Any) -> tuple[Any, Any, Any]:
-    """Return the Λ, u and Φ of such a variable."""
-    given = variable.owner.op.dist_params(variable.owner)
-    return given[0], given[1], given[3 if isinstance(variable.owner.op, FactorNormalRV) else 2]
+    """Return the Λ, u and Φ of such a variable, or of its first group."""
+    loadings, noise, *rest = parameters_of(variable)
+    found = loadings, noise, rest[isinstance(variable.owner.op, FactorNormalRV)]
+    return found if loadings.ndim == 2 else (found[0][0], found[1][0], found[2][0])
 
 
-def bartlett_root(rng: Any, dof: Any, size: Any) -> tuple[Any, Any]:
-    """Return the generator, and the graph of a triangular A with AᵀA ~ Wishart(dof, I)."""
-    steps = pt.arange(pt.minimum(size, pt.ceil(dof).astype("int64")))
-    rng, above = pt.random.normal(size=(steps.shape[0], size), rng=rng, return_next_rng=True)
-    rng, squares = pt.random.chisquare(dof - steps, rng=rng, return_next_rng=True)
-    return rng, pt.triu(above)[steps, steps].set(pt.sqrt(squares))
+def parameters_of(variable: Any) -> list[Any]:
+    """Return the parameters of a variable's distribution."""
+    return variable.owner.op.dist_params(variable.owner)
 
 
-class CovarianceRoot(pm.Continuous):
-    """A root R, with `rank` rows, of the covariance RᵀR of Gaussian rows with `dof` degrees.
-
-    It serves samples that have no rows to model. The log-density is that of `dof` such rows. A
-    feature with `coverage` below one is taken to be observed in only that share of them.
-    """
-
-    rv_type = CovarianceRootRV
-    rv_op = CovarianceRootRV.rv_op
-
-    @classmethod
-    def dist(
-        cls,
-        loadings: Any,
-        uniquenesses: Any,
-        factor_correlation: Any = None,
-        *,
-        dof: Any,
-        rank: int,
-        coverage: np.ndarray,
-        **kwargs: Any,
-    ) -> Any:
-        """Return the distribution outside a model."""
-        levels = np.unique(coverage)
-        patterns, shares = coverage >= levels[:, None], np.diff(levels, prepend=0)
-        given = [_tensor(each) for each in (dof, patterns, shares, np.zeros(rank))]
-        return super().dist(
-            [*_structure(loadings, uniquenesses, factor_correlation), *given], **kwargs
-        )
-
-    def logp(value: Any, loadings: Any, noise: Any, correlation: Any, *rest: Any) -> Any:
-        """Return the log-likelihood."""
-        return root_density(loadings, noise, correlation, value, *rest[:-1])
-
-
-def _tensor(value: Any) -> Any:
+def float_tensor(value: Any) -> Any:
+    """Return numbers or variables as a tensor in double precision."""
     if isinstance(value, Variable) or (
         isinstance(value, list | tuple) and any(isinstance(each, Variable) for each in value)
     ):
@@ -291,10 +271,10 @@ def _table(name: str, observed: Any) -> np.ndarray:
     return np.array(rows, order="C")
 
 
-def _structure(loadings: Any, uniquenesses: Any, correlation: Any) -> tuple[Any, Any, Any]:
+def structure_tensors(loadings: Any, uniquenesses: Any, correlation: Any) -> tuple[Any, Any, Any]:
     """Return Λ, u and Φ as tensors whose shapes agree."""
-    loadings, noise = _tensor(loadings), _tensor(uniquenesses)
-    correlation = _tensor(UNCORRELATED if correlation is None else correlation)
+    loadings, noise = float_tensor(loadings), float_tensor(uniquenesses)
+    correlation = float_tensor(UNCORRELATED if correlation is None else correlation)
     if loadings.ndim != 2 or noise.ndim > 1 or correlation.ndim != 2:
         raise DataError(
             "Give the loadings as a matrix of features by factors, the uniquenesses as a vector "

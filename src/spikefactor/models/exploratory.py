@@ -10,7 +10,7 @@ import pytensor
 import pytensor.tensor as pt
 
 from spikefactor.errors import DataError, list_names
-from spikefactor.factor import fit_factors
+from spikefactor.factor.fitting import untested_fit
 from spikefactor.factor.key import Key
 from spikefactor.factor.labels import PATTERN, factor_names
 from spikefactor.models.confirmatory.design import TOLERANCE, design_of
@@ -170,7 +170,7 @@ def _starts(
 ) -> tuple[Array, tuple[Start, ...]]:
     """Return the features' variances and the likelihood's optima, in the model's units."""
     method = "ppca" if kind == "spiked" else "ml"
-    fit = fit_factors(guide, k, method=method, rotation=None, standardize=standardize)
+    fit = untested_fit(guide, k, method, standardize)
     ratio, excess_df = fit.scale.values / scale, 0.0
     if has_tails and guide.df is not None:
         ratio *= math.sqrt(1 - 2 / guide.df)

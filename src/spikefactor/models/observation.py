@@ -7,7 +7,14 @@ import numpy as np
 import pymc as pm
 
 from spikefactor.errors import DataError, list_names
-from spikefactor.models.distributions import CovarianceRoot, FactorNormal, FactorStudentT
+from spikefactor.models.covariance_root import CovarianceRoot
+from spikefactor.models.distributions import (
+    FactorNormal,
+    FactorStudentT,
+    GroupedRows,
+    parameters_of,
+)
+from spikefactor.models.kernels.ops import known_value
 from spikefactor.models.kernels.statistics import Statistics, root_statistics, row_statistics
 from spikefactor.models.settings import datum, dimension
 from spikefactor.numerics.arrays import Array
@@ -55,10 +62,7 @@ def row_labels(sample: Sample) -> list[Any]:
 
 def reads_rows(sample: Sample, likelihood: str) -> bool:
     """Say whether the model is of the rows, which a Gaussian one is if they give the covariance."""
-    if sample.rows is None or likelihood == "student":
-        return sample.rows is not None
-    is_plain = sample.weights is None and sample.dof == sample.n_obs - 1
-    return sample.estimator == "pearson" and (is_plain or has_missing_values(sample))
+    return sample.rows is not None and (likelihood == "student" or sample.estimator == "pearson")
 
 
 def observe(
@@ -70,14 +74,18 @@ def observe(
     scale: Array,
     factor_correlation: Any = None,
     df: Any = None,
+    mean: Any = None,
+    groups: np.ndarray | None = None,
 ) -> None:
     """Add the sample's likelihood, under the covariance ΛΦΛᵀ + diag(u) of (x − location)/scale.
 
-    It is Student's t if `df` is given. The rows are observed in the data's own units.
+    It is Student's t if `df` is given. The rows are observed in the data's own units. Unless their
+    `mean` is given, it is added where it must be a parameter. With a number for each row in
+    `groups`, the parameters have a first axis for those.
     """
     model, feature = pm.modelcontext(None), dimension("feature")
-    mean, units = pm.Data("location", location, dims=feature), pm.Data("scale", scale, dims=feature)
-    deviations = scale_of(sample, standardize=True)
+    centre = pm.Data("location", location, dims=feature)
+    units = pm.Data("scale", scale, dims=feature)
     if not reads_rows(sample, "gaussian" if df is None else "student"):
         root, (dof, coverage) = root_of(sample, standardize=False) / scale, _information(sample)
         CovarianceRoot(
@@ -91,17 +99,23 @@ def observe(
             observed=pm.Data("root", root, shape=root.shape),
         )
         return
-    if has_free_mean(sample):
-        spread = pm.Data("mean_spread", MEAN_SPREAD * deviations, dims=feature)
-        mean = pm.Normal("mean", mean, spread, dims=feature)
+    if mean is not None:
+        centre = centre + units * mean
+    elif has_free_mean(sample):
+        spread = MEAN_SPREAD * scale_of(sample, standardize=True)
+        centre = pm.Normal(
+            "mean", centre, pm.Data("mean_spread", spread, dims=feature), dims=feature
+        )
     model.add_coord(dimension("obs"), row_labels(sample))
     options: dict[str, Any] = {"observed": sample.rows, "dims": (dimension("obs"), feature)}
     options["weights"] = likelihood_weights(sample)
+    law: Any = FactorNormal
     if df is not None:
-        options["nu"], units = df, units * (1 - 2 / df) ** 0.5
-    law = FactorNormal if df is None else FactorStudentT
+        law, options["nu"], units = FactorStudentT, df, units * (1 - 2 / df) ** 0.5
+    if groups is not None:
+        law, options = GroupedRows, {"nu": np.inf, "groups": groups} | options
     scatter = units[:, None] * loadings, units**2 * uniquenesses
-    law("rows", *scatter, mean, factor_correlation, **options)
+    law("rows", *scatter, centre, factor_correlation, **options)
 
 
 def has_free_mean(sample: Sample) -> bool:
@@ -146,14 +160,19 @@ def likelihood_weights(sample: Sample) -> Array | float:
     return round(share, 12) * (1.0 if sample.weights is None else sample.weights)
 
 
-def kernel_data(model: pm.Model) -> Statistics:
-    """Return what `observe` gave the model, about its location and in its own units."""
-    [observed] = model.observed_RVs
-    given = observed.owner.op.dist_params(observed.owner)
+def observed_rows(model: pm.Model) -> tuple[Array, Array]:
+    """Return the rows that `observe` gave the model, in the data's units, and their weights."""
+    rows, weights = model.rvs_to_values[model["rows"]], parameters_of(model["rows"])[-1]
+    rows, weights = (known_value(each) for each in (rows, weights))
+    return rows, np.broadcast_to(weights, len(rows))
+
+
+def kernel_data(model: pm.Model, members: Any = slice(None)) -> Statistics:
+    """Return what the model observes, or some rows of it, about its location and in its units."""
     if "root" in model.named_vars:
-        patterns, shares = (each.data.copy() for each in given[4:6])
+        patterns, shares = (it.data.copy() for it in parameters_of(model["covariance_root"])[4:6])
         root, dof = datum(model, "root"), datum(model, "dof")
         return Statistics(*root_statistics(root, dof, patterns, shares))
-    rows = (model.rvs_to_values[observed].data - datum(model, "location")) / datum(model, "scale")
-    weights = np.broadcast_to(given[-1].data, len(rows))
+    rows, weights = (each[members] for each in observed_rows(model))
+    rows = (rows - datum(model, "location")) / datum(model, "scale")
     return row_statistics(rows, weights, sufficient="df" not in model.named_vars)

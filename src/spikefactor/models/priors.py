@@ -14,7 +14,7 @@ from pymc.pytensorf import normalize_rng_param
 from pytensor.tensor.random.utils import normalize_size_param
 
 from spikefactor.errors import DataError
-from spikefactor.models.distributions import bartlett_root
+from spikefactor.models.covariance_root import bartlett_root
 from spikefactor.models.kernels.densities import matrix_t
 from spikefactor.models.kernels.ops import log_density
 from spikefactor.numerics.arrays import Array

@@ -18,6 +18,12 @@ MATCHED_LOADINGS = 500_000
 CENTRE_PASSES = 3
 
 
+def stacked(draws: xr.DataArray) -> Array:
+    """Return the chains end to end."""
+    values = draws.transpose("chain", "draw", ...).values
+    return values.reshape(values.shape[0] * values.shape[1], *values.shape[2:])
+
+
 class Draws(NamedTuple):
     """Loadings on uncorrelated factors, uniquenesses and ν, each with the draws along one axis.
 
@@ -32,19 +38,17 @@ class Draws(NamedTuple):
     def of(cls, variables: xr.Dataset, p: int) -> Self:
         """Read a model's variables, or a posterior's rotated ones."""
         count = variables.sizes["chain"] * variables.sizes["draw"]
-
-        def flat(name: str) -> Array:
-            values = variables[name].transpose("chain", "draw", ...).values
-            return values.reshape(count, *values.shape[2:])
-
-        loadings = flat("loadings") if "loadings" in variables else np.zeros((count, p, 0))
+        loadings = np.zeros((count, p, 0))
+        if "loadings" in variables:
+            loadings = stacked(variables["loadings"])
         if "factor_correlation" in variables:
-            loadings = Rotated(loadings, flat("factor_correlation")).orthogonal()
+            loadings = Rotated(loadings, stacked(variables["factor_correlation"])).orthogonal()
         if "noise_variance" in variables:
-            noise = flat("noise_variance")[:, None].repeat(p, axis=1)
+            noise = stacked(variables["noise_variance"])[:, None].repeat(p, axis=1)
         else:
-            noise = flat("uniquenesses")
-        return cls(loadings, noise, flat("df") if "df" in variables else np.full(count, np.inf))
+            noise = stacked(variables["uniquenesses"])
+        df = stacked(variables["df"]) if "df" in variables else np.full(count, np.inf)
+        return cls(loadings, noise, df)
 
     @property
     def variances(self) -> Array:

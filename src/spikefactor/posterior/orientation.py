@@ -17,8 +17,8 @@ from spikefactor.notes import Kind, Note
 from spikefactor.numerics.arrays import DEFAULT_SEED, Array
 from spikefactor.numerics.threads import blas_threads_for
 from spikefactor.posterior.chains.sampler import Chains, Sampler, flat_variables
-from spikefactor.posterior.chains.symmetry import Symmetry
 from spikefactor.posterior.draws import Draws, centre_thinning, rotate_near, rotated_centre
+from spikefactor.posterior.targets.symmetry import Symmetry
 
 AUTO = "auto"
 # Each thread rotates this many loadings at a time. More threads would wait for the interpreter.
@@ -39,10 +39,9 @@ class Choice(NamedTuple):
 
 
 class Oriented(NamedTuple):
-    """The variables as they are shown, and the first set of factors among them."""
+    """The variables as they are shown, and whether the first set of factors is rotated."""
 
     variables: xr.Dataset
-    rotated: Rotated
     is_rotated: bool
 
 
@@ -63,7 +62,8 @@ def choose_rotation(sampler: Sampler, rotation: str | None, options: RotationOpt
         text = f"The rotation is varimax, so that {list_names(followers)} can rotate too."
         return choice._replace(notes=[Note(Kind.ASSUMPTION, text, followers)])
     is_expected = rotation not in (None, AUTO) or (rotation and sampler.settings.exploratory)
-    if is_expected and len(free) < len(sampler.symmetries) and sampler.size.k > 1:
+    is_fixed = len(free) < len(sampler.symmetries) or sampler.settings.design
+    if is_expected and is_fixed and sampler.size.k > 1:
         text = "The model is not invariant to rotation, so its factors are shown as they are."
         return choice._replace(notes=[Note(Kind.NOT_ROTATED, text)])
     return choice
@@ -90,6 +90,8 @@ def rotate_draws(draws: Draws, rule: Rotation | None, rng: np.random.Generator) 
 def orient(sampler: Sampler, chains: Chains, choice: Choice, rng: np.random.Generator) -> Oriented:
     """Rotate the factors that may rotate, with every variable over them."""
     arrays, settings = flat_variables(chains.variables), sampler.settings
+    if settings.design and sampler.graph is None:
+        return Oriented(chains.variables, False)
     draws, rescales = chains.draws, settings.rescales_draws
     uniquenesses = draws.uniquenesses / draws.variances if rescales else draws.uniquenesses
     if sampler.graph is not None:
@@ -109,6 +111,8 @@ def orient(sampler: Sampler, chains: Chains, choice: Choice, rng: np.random.Gene
         named["uniquenesses"] = (("feature",), uniquenesses)
     elif "spikes" not in variables:
         named["spikes"] = (("spike",), np.zeros((len(draws.df), 0)))
+    if "df" not in arrays and np.isfinite(draws.df[0]):
+        named["df"] = ((), draws.df)
     if not settings.exploratory:
         named = _missing_names(sampler, variables, named)
     shape = variables.sizes["chain"], variables.sizes["draw"]
@@ -117,7 +121,7 @@ def orient(sampler: Sampler, chains: Chains, choice: Choice, rng: np.random.Gene
         for name, (dims, values) in named.items()
     }
     rest = variables.drop_vars(added, errors="ignore")
-    return Oriented(xr.Dataset(added).merge(rest), rotated, is_rotated)
+    return Oriented(sampler.with_coords(xr.Dataset(added).merge(rest)), is_rotated)
 
 
 def _rotate_in_parts(
@@ -137,17 +141,12 @@ def _rotate_in_parts(
         found = rotate_near(shown, rule, centre)
         rotated.loadings[part], rotated.factor_correlation[part] = found[:2]
         if raw is not None:
-            raw[part] = raw[part] @ _nearest(shown, found)
+            raw[part] = raw[part] @ procrustes(shown, found.loadings)
 
     size = max(LOADINGS_AT_ONCE // max(p * k, 1), 1)
     with blas_threads_for(0), ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS)) as pool:
         list(pool.map(rotate, (slice(first, first + size) for first in range(0, count, size))))
     return rotated
-
-
-def _nearest(loadings: Array, rotated: Rotated) -> Array:
-    """Return the orthogonal Q that takes each draw's loadings closest to its rotated ones."""
-    return procrustes(loadings, rotated.loadings)
 
 
 def _orient_graph(
@@ -163,7 +162,7 @@ def _orient_graph(
             loadings, draws = loadings / np.sqrt(draws.variances)[..., None], draws.standardized()
         if each.rotates:
             found.append(rotate_draws(draws, rule, rng))
-            arrays = each.apply(arrays, _nearest(loadings, found[-1]))
+            arrays = each.apply(arrays, procrustes(loadings, found[-1].loadings))
         elif is_correlated(each.structure.correlation):
             found.append(Rotated(loadings, correlation))
         else:

@@ -20,16 +20,16 @@ from spikefactor.memory import require_memory
 from spikefactor.notes import Kind, Note, notes_as_attrs
 from spikefactor.numerics.arrays import DEFAULT_SEED, Array, Seed
 from spikefactor.parallel import generator
-from spikefactor.posterior.chains.convergence import Run, effort_of, run_sampler, spare_time
+from spikefactor.posterior.chains.convergence import effort_of, run_sampler, spare_time
 from spikefactor.posterior.chains.sampler import Sampler
 from spikefactor.posterior.cost import Effort, size_of
 from spikefactor.posterior.draw_summary import STATISTICS, summarise_values
-from spikefactor.posterior.draws import Draws
+from spikefactor.posterior.draws import Draws, stacked
 from spikefactor.posterior.evidence import require_evidence
-from spikefactor.posterior.groups import row_log_likelihoods
+from spikefactor.posterior.rows.row_groups import FittedRows
 from spikefactor.rank.posterior.probability import rank_posterior
 from spikefactor.results import Result, Section
-from spikefactor.sample import Data, Sample, as_sample
+from spikefactor.sample import Data, as_sample
 from spikefactor.suitability import unmet_need
 
 type Builder = Callable[..., pm.Model]
@@ -116,7 +116,8 @@ def compare_ranks(
         notes += [Note(advice.kind, f"k = {k}: {advice}") for advice in run.health.advice()]
         evidence.append(run.evidence(rng))
         if not no_loo:
-            pointwise.append(_loo(each, run, sample))
+            rows = FittedRows(sampler, sample, run.chains.variables, run.draws)
+            pointwise.append(pointwise_loo(rows.log_likelihood()))
 
     values, errors = np.transpose(evidence)
     labels = list(built)
@@ -138,10 +139,9 @@ def compare_ranks(
     return RankComparison(table, choices, tuple(notes))
 
 
-def _loo(model: pm.Model, run: Run, sample: Sample) -> tuple[Array, Array]:
+def pointwise_loo(log_likelihood: xr.Dataset) -> tuple[Array, Array]:
     """Return each row's leave-one-out log-density and its Pareto shape, by ArviZ's PSIS."""
-    densities = row_log_likelihoods(model, run, sample)
-    return array_stats.loo(densities.T[:, None])[:2]
+    return array_stats.loo(stacked(log_likelihood["rows"]).T[:, None])[:2]
 
 
 def loo_columns(pointwise: Array) -> dict[str, Array]:

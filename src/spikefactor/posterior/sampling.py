@@ -1,38 +1,46 @@
 """`sample_posterior`: from a model to a labelled tree of aligned draws."""
 
 import json
+import logging
 from typing import Unpack
 
+import numpy as np
 import pymc as pm
 import xarray as xr
+from pymc.backends.arviz import find_constants, find_observations
 
 from spikefactor.arguments import whole_number
 from spikefactor.errors import DataError
 from spikefactor.factor.rotation.options import RotationOptions, rotation_settings
 from spikefactor.factor.rotation.rotations import ROTATIONS, Rotation
 from spikefactor.memory import require_memory
+from spikefactor.models.observation import observed_rows
 from spikefactor.models.settings import read_settings
-from spikefactor.notes import notes_as_attrs
+from spikefactor.notes import Kind, Note, notes_as_attrs
 from spikefactor.numerics.arrays import DEFAULT_SEED, Seed
 from spikefactor.numerics.threads import blas_threads_for
 from spikefactor.parallel import generator
 from spikefactor.posterior.chains.convergence import (
     REPEAT_SECONDS,
+    Run,
     effort_of,
     run_sampler,
     spare_time,
 )
-from spikefactor.posterior.confirmatory.pattern_chains import sampler_of
-from spikefactor.posterior.confirmatory.pattern_tree import confirmatory_tree, is_as_designed
+from spikefactor.posterior.chains.sampler import Sampler
+from spikefactor.posterior.confirmatory.pattern_groups import is_as_designed, pattern_groups
 from spikefactor.posterior.cost import Effort
-from spikefactor.posterior.groups import data_groups, draw_groups, row_groups
 from spikefactor.posterior.orientation import AUTO, choose_rotation, orient
+from spikefactor.posterior.rows.arviz_backend import let_arviz_read_rows
+from spikefactor.posterior.rows.own_laws import notes_on_means, own_law
+from spikefactor.posterior.rows.row_groups import FittedRows, Groups, outliers, row_groups
 from spikefactor.sample import Data, Sample, as_sample
+from spikefactor.suitability import unmet_need
 
-# ArviZ's LOO-PIT needs a predicted table for every draw. Each gets one if they all fit in this many
-# numbers, 256 MB. Otherwise only as many do as fit in the second, 16 MB.
-ALL_PREDICTED_ENTRIES = 32_000_000
+# As many draws get a predicted table as fit in this many numbers, 16 MB.
 PREDICTED_ENTRIES = 2_000_000
+# Unless `data` asks for them, a confirmatory model keeps this many log-likelihoods at most, 200 MB.
+MOST_LOG_LIKELIHOODS = 25_000_000
 DEFAULT = Effort()
 
 
@@ -71,8 +79,7 @@ def sample_posterior(
     repeat_seconds
         The processor time that such repeats may take in all, as estimated from the model's size.
     predictive_draws
-        How many draws of each chain get scores and a predicted table. By default all, if the
-        tables fit in 256 MB, and otherwise 16 MB of them. `az.loo_pit` needs all.
+        How many draws of each chain get scores and a predicted table. By default 16 MB of them.
     progressbar
         Whether a long run shows its progress on standard error.
     random_seed
@@ -92,44 +99,108 @@ def sample_posterior(
     >>> sample_posterior(model)["posterior"]["loadings"].shape
     (4, 1000, 9, 2)
     """
-    sampler = sampler_of(model)
+    sampler = Sampler(model)
     settings, size = sampler.settings, sampler.size
     choice = choose_rotation(sampler, rotation, options)
     effort = effort_of(draws, chains, tune, target_accept, sampler.default_effort())
     size.require_memory(effort)
-    sample = None if data is None else _with_features(data, model)
+    sample = None if data is None else _own_rows(data, model)
     _predictive_count(sample, effort, predictive_draws)
 
     rng, spare = generator(random_seed), spare_time(draws, repeat_seconds)
     run = run_sampler(sampler, effort, rng, spare_seconds=spare, progressbar=progressbar)
     effort = effort._replace(draws=run.chains.variables.sizes["draw"])
     count = _predictive_count(sample, effort, predictive_draws)
-    if settings.design and is_as_designed(model):
-        run.warn()
-        return confirmatory_tree(
-            sampler, run, count, rng, asked_rotation=rotation not in (AUTO, None)
-        )
     with blas_threads_for(size.parameters):
-        oriented = orient(sampler, run.chains, choice, rng)
-        groups = draw_groups(sampler, run, oriented) | data_groups(sampler)
-        extra, omissions = row_groups(sampler, run, oriented, groups, sample, count, rng)
-    run.warn()
-    notes = [*settings.notes, *choice.notes, *run.notes, *run.health.advice(), *omissions]
+        posterior, is_rotated = orient(sampler, run.chains, choice, rng)
+        groups, findings = _groups(sampler, run, posterior, sample, count, rng)
+    doubts = [*run.health.advice(), *notes_on_means(sampler, posterior)]
+    for doubt in doubts:
+        logging.getLogger("spikefactor").warning(doubt)
+    notes = [*settings.notes, *choice.notes, *run.notes, *doubts, *findings]
     attrs = {
         "model": settings.kind,
         "likelihood": settings.likelihood,
         "standardize": int(settings.standardize),
-        "rotation": (choice.name if oriented.is_rotated else None) or "none",
-        "fixed_axes": int(not oriented.is_rotated),
+        "rotation": (choice.name if is_rotated else None) or "none",
+        "fixed_axes": int(not is_rotated),
         "rotation_settings": json.dumps(
-            choice.settings if oriented.is_rotated else {},
+            choice.settings if is_rotated else {},
             default=lambda table: table.values.tolist(),
         ),
         **notes_as_attrs(notes),
         **run.health._asdict(),
     }
+    if settings.design and settings.design.invariance:
+        attrs["invariance"] = settings.design.invariance
     groups["posterior"].attrs = attrs
-    return xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs)} | groups | extra)
+    let_arviz_read_rows()
+    return xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs)} | groups)
+
+
+def _groups(
+    sampler: Sampler,
+    run: Run,
+    posterior: xr.Dataset,
+    sample: Sample | None,
+    count: int,
+    rng: np.random.Generator,
+) -> tuple[Groups, list[Note]]:
+    """Return the tree's groups, and notes on what they show or why some are missing.
+
+    PyMC looks for the free variables in `posterior`, so they stay there too.
+    """
+    model, settings, notes = sampler.model, sampler.settings, list[Note]()
+    free = posterior[[each.name for each in model.free_RVs if each.name in posterior]]
+    groups = {
+        "posterior": posterior,
+        "free_parameters": free,
+        "sample_stats": run.chains.statistics,
+    }
+    groups |= _data_groups(sampler)
+    if is_designed := is_as_designed(model):
+        found, notes = pattern_groups(settings.design, posterior)
+        groups |= found
+    elif not settings.exploratory:
+        groups |= own_law(sampler, posterior)
+    if settings.exploratory and "rows" in model and (sample or settings.likelihood == "student"):
+        groups["outliers"] = outliers(sampler, run.draws)
+    if sample and (need := unmet_need("scores", sample)):
+        text = f"There are no scores or log-likelihoods: they need {need}."
+        notes.append(Note(Kind.NOT_COMPUTED, text))
+    elif sample:
+        is_built_in = is_designed or settings.exploratory
+        rows = FittedRows(sampler, sample, posterior, run.draws) if is_built_in else None
+        found, omissions = row_groups(sampler, groups, rows, sample, count, rng)
+        return groups | found, notes + omissions
+    elif is_designed and model.observed_RVs == [model.named_vars.get("rows")]:
+        if len(run.draws.df) * settings.design.sample.n_obs <= MOST_LOG_LIKELIHOODS:
+            rows = FittedRows(sampler, settings.design.sample, posterior, run.draws)
+            return groups | {"log_likelihood": rows.log_likelihood()}, notes
+        text = "The rows' log-likelihoods would be large. Pass data= to sample_posterior for LOO."
+        notes.append(Note(Kind.NOT_COMPUTED, text))
+    return groups, notes
+
+
+def _data_groups(sampler: Sampler) -> Groups:
+    """Return the data, by which PyMC knows that they have not changed.
+
+    A built-in model's observations are left out, so that a saved posterior holds nobody's answers.
+    """
+    model, settings = sampler.model, sampler.settings
+    constants, observed = find_constants(model), {}
+    if settings.kind == "custom":
+        observed = find_observations(model)
+    else:
+        shown = {name for name, dims in model.named_vars_to_dims.items() if "obs" not in dims}
+        shown |= {"noise_shape", "noise_rate", "dof"}
+        constants = {name: each for name, each in constants.items() if name in shown}
+    groups = {
+        group: sampler.labelled({name: np.array(it) for name, it in each.items()}, xr.Dataset())
+        for group, each in (("constant_data", constants), ("observed_data", observed))
+        if each
+    }
+    return groups | ({"preprocessing": settings.preprocessing} if settings.preprocessing else {})
 
 
 def rotation_of(posterior: xr.DataTree) -> Rotation | None:
@@ -146,12 +217,20 @@ def rotation_of(posterior: xr.DataTree) -> Rotation | None:
     return ROTATIONS[name].with_settings(settings)
 
 
-def _with_features(data: Data, model: pm.Model) -> Sample:
-    if design := read_settings(model).design:
-        return design.require_own(data)
+def _own_rows(data: Data, model: pm.Model) -> Sample:
+    """Return the sample of `data`, unless a built-in model observes other rows."""
+    settings = read_settings(model)
+    if is_as_designed(model):
+        return settings.design.require_own(data)
     sample = as_sample(data)
-    if read_settings(model).exploratory and sample.features != model.coords["feature"]:
+    if not settings.exploratory:
+        return sample
+    if sample.features != model.coords["feature"]:
         raise DataError("data has other features than the model. Pass the data it was built from.")
+    if "rows" in model and sample.rows is not None:
+        own = observed_rows(model)[0]
+        if own.shape != sample.rows.shape or not np.allclose(own, sample.rows, equal_nan=True):
+            raise DataError("data are not the model's own rows. For new ones, call predict.")
     return sample
 
 
@@ -160,9 +239,8 @@ def _predictive_count(sample: Sample | None, effort: Effort, wanted: int | None)
     if sample is None or sample.rows is None:
         return 0
     each = effort.chains * sample.rows.size
-    fits = each * effort.draws <= ALL_PREDICTED_ENTRIES
-    count = effort.draws if fits else max(PREDICTED_ENTRIES // each, 1)
-    count = count if wanted is None else whole_number("predictive_draws", wanted, 1)
+    count = max(PREDICTED_ENTRIES // each, 1) if wanted is None else wanted
+    count = whole_number("predictive_draws", count, 1)
     require_memory(
         2 * min(count, effort.draws) * each + effort.chains * effort.draws * sample.n_obs,
         f"The log-likelihoods and predictions of {sample.n_obs:,} rows",

@@ -69,6 +69,10 @@ def load(path: FilePath) -> Any:
             f"{path} has format version {found}, and this release reads up to {FORMAT_VERSION}. "
             "Upgrade spikefactor to a newer release."
         )
+    if any(name.endswith("/log_likelihood") for name in groups):
+        from spikefactor.posterior.rows.arviz_backend import let_arviz_read_rows
+
+        let_arviz_read_rows()
     try:
         return put_together(json.loads(attrs[CONTENTS_ATTRIBUTE]), groups, int(found))
     except (AttributeError, KeyError, TypeError, ValueError) as error:

@@ -10,7 +10,7 @@ import pandas as pd
 from spikefactor.errors import DataError, list_names, look_up
 from spikefactor.factor.key import Key
 from spikefactor.models.confirmatory.items import grouped, items_of, pattern_sample
-from spikefactor.models.observation import has_free_mean, likelihood_weights, row_labels
+from spikefactor.models.observation import has_free_mean, reads_rows
 from spikefactor.models.priors import NOISE_SHARE, Priors, prior_variances
 from spikefactor.notes import Kind, Note
 from spikefactor.numerics.arrays import Array
@@ -87,15 +87,10 @@ class Design(NamedTuple):
         return np.nonzero((self.directions == 0) & (self.cross_loadings > 0))
 
     @property
-    def reads_rows(self) -> bool:
-        """Whether the likelihood is of the rows, and not of an estimate of their covariance."""
-        is_plain = self.sample.estimator == "pearson" or self.likelihood == "student"
-        return self.sample.rows is not None and is_plain
-
-    @property
     def has_mean(self) -> bool:
         """Whether the features' means are parameters, and not held at the sample's."""
-        return self.invariance is not None or (self.reads_rows and has_free_mean(self.sample))
+        is_free = reads_rows(self.sample, self.likelihood) and has_free_mean(self.sample)
+        return is_free or self.invariance is not None
 
     def normal_priors(self) -> dict[str, tuple[Any, Any, tuple[str, ...]]]:
         """Return the mean, the sd and the dimensions of each variable with a normal prior."""
@@ -135,14 +130,6 @@ class Design(NamedTuple):
             groups = self.membership.categories.tolist()
             coords |= {"group": groups, "later_group": groups[1:]}
         return coords
-
-    def row_weights(self) -> Array:
-        """Return each row's weight in the likelihood."""
-        return np.full(self.sample.n_obs, likelihood_weights(self.sample))
-
-    def row_labels(self, members: Any = slice(None)) -> list[Any]:
-        """Return the labels of some rows."""
-        return pd.Index(row_labels(self.sample))[members].tolist()
 
     def require_own(self, data: Data) -> Sample:
         """Return the model's sample, unless `data` are other rows."""

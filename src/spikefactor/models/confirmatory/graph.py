@@ -4,7 +4,6 @@ A factor whose `raw_loadings` point against the pattern is reflected, with its c
 mean. That leaves the likelihood as it is, and no chain can show the other sign.
 """
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,10 +13,10 @@ from pymc.distributions.transforms import CholeskyCorrTransform
 
 from spikefactor.factor.labels import BETWEEN_FACTORS, PATTERN
 from spikefactor.models.confirmatory.design import LKJ_ETA, NOISE_SHAPE, Design
-from spikefactor.models.distributions import FactorNormal, FactorStudentT
 from spikefactor.models.observation import observe
 from spikefactor.models.priors import Priors, default_excess_df
 from spikefactor.models.settings import Settings, write_settings
+from spikefactor.sample.preprocessing import preprocessing_of
 
 
 class _RootTransform(CholeskyCorrTransform):
@@ -42,16 +41,34 @@ def confirmatory_model(design: Design, priors: Priors) -> pm.Model:
         if design.likelihood == "student":
             excess = (priors.excess_df or default_excess_df)("excess_df", dims=None)
             df = pm.Deterministic("df", excess + 2)
-        (_groups if by_group else _one_group)(design, raw, noise, df)
-    settings = Settings("confirmatory", design.likelihood, design.standardize, design.notes, False)
-    is_direct = df is None and not priors.replaces
-    write_settings(model, settings._replace(design=design, has_default_priors=is_direct))
+        loadings, noise, mean, phi = (_groups if by_group else _one_group)(design, raw, noise)
+        observe(
+            design.sample,
+            loadings,
+            noise,
+            location=design.sample.mean,
+            scale=design.scale,
+            factor_correlation=phi,
+            df=df,
+            mean=mean,
+            groups=None if design.membership is None else design.membership.codes.astype(int),
+        )
+    settings = Settings(
+        "confirmatory",
+        design.likelihood,
+        design.standardize,
+        design.notes,
+        exploratory=False,
+        has_default_priors=df is None and not priors.replaces,
+        preprocessing=preprocessing_of(design.sample, standardize=design.standardize),
+        design=design,
+    )
+    write_settings(model, settings)
     return model
 
 
-def _one_group(design: Design, raw: dict[str, Any], noise: Any, df: Any) -> None:
-    loadings, sample = _loadings(design, raw), design.sample
-    signs = _reflections(design, raw)
+def _one_group(design: Design, raw: dict[str, Any], noise: Any) -> tuple[Any, ...]:
+    loadings, signs = _loadings(design, raw), _reflections(design, raw)
     correlation = _correlation("raw_correlation", len(design.signs.columns)) * pt.outer(
         signs, signs
     )
@@ -62,15 +79,10 @@ def _one_group(design: Design, raw: dict[str, Any], noise: Any, df: Any) -> None
         sd = pm.Deterministic("raw_sd", pt.sqrt(variances), dims="feature")
     loadings = pm.Deterministic("loadings", loadings / sd[:, None], dims=PATTERN) * sd[:, None]
     noise = pm.Deterministic("uniquenesses", noise / sd**2, dims="feature") * sd**2
-    if design.reads_rows:
-        mean = raw.get("raw_intercepts", 0)
-        _rows(design, "", slice(None), loadings, noise, mean, correlation, df)
-    else:
-        units = {"location": sample.mean, "scale": design.scale}
-        observe(sample, loadings, noise, factor_correlation=correlation, **units)
+    return loadings, noise, raw.get("raw_intercepts", 0), correlation
 
 
-def _groups(design: Design, raw: dict[str, Any], noise: Any, df: Any) -> None:
+def _groups(design: Design, raw: dict[str, Any], noise: Any) -> tuple[Any, ...]:
     count, (p, k) = len(design.parts), design.directions.shape
 
     def named(name: str, value: Any, *dims: str) -> Any:
@@ -91,9 +103,8 @@ def _groups(design: Design, raw: dict[str, Any], noise: Any, df: Any) -> None:
     correlations = pt.stack([_correlation(f"raw_correlation_{g}", k) for g in range(count)])
     correlations *= signs[..., None, :] * signs[..., None]
     correlations = named("factor_correlation", correlations, *BETWEEN_FACTORS)
-    for g, members in enumerate(design.members()):
-        mean = intercepts[g] + loadings[g] @ means[g]
-        _rows(design, f"_{g}", members, loadings[g] * sds[g], noise[g], mean, correlations[g], df)
+    mean = intercepts + (loadings * means[:, None]).sum(axis=-1)
+    return loadings * sds[:, None], noise, mean, correlations
 
 
 def _reflections(design: Design, raw: dict[str, Any]) -> Any:
@@ -118,23 +129,3 @@ def _correlation(name: str, k: int) -> Any:
         return pt.ones((1, 1))
     root = pm.LKJCorr(name, n=k, eta=LKJ_ETA, default_transform=_RootTransform(k))
     return root @ root.T
-
-
-def _rows(
-    design: Design, suffix: str, members: Any, loadings: Any, noise: Any, mu: Any, phi: Any, df: Any
-) -> None:
-    """Observe some rows, in the data's units. Λ and u describe the covariance, whatever ν is."""
-    rows = design.sample.rows
-    assert rows is not None
-    pm.modelcontext(None).add_coord(f"obs{suffix}", design.row_labels(members))
-    weights = design.row_weights()[members]
-    data = {
-        # One weight for all lets `pm.observe` bring any number of rows.
-        "weights": weights if np.ptp(weights) else weights[0],
-        "observed": rows[members],
-        "dims": (f"obs{suffix}", "feature"),
-    }
-    scale = design.scale if df is None else design.scale * (1 - 2 / df) ** 0.5
-    law = FactorNormal if df is None else partial(FactorStudentT, nu=df)
-    mu = design.sample.mean + design.scale * mu
-    law(f"rows{suffix}", scale[:, None] * loadings, scale**2 * noise, mu, phi, **data)

@@ -25,6 +25,9 @@ from spikefactor.numerics.random_matrix import noise_edge
 
 # Where a uniqueness is below this share of the variance, the factors' own error sets the spread.
 SMALLEST_NOISE_SHARE = 0.1
+# A positive parameter is its unit times softplus(x)², and starts at x = START. So it moves like
+# its square root near the fit, and like its logarithm only close to zero.
+START = 4.0
 
 
 class Axes(NamedTuple):
@@ -76,6 +79,23 @@ def softplus(x: float) -> tuple[float, float]:
     """Return log(1 + eˣ) and its slope. Unlike eˣ it puts no steep wall in the sampler's way."""
     value = max(x, 0.0) + math.log1p(math.exp(-abs(x)))
     return value, math.exp(x - value)
+
+
+@compiled
+def positives(
+    points: Array, units: Array, shapes: Array, rates: Array
+) -> tuple[Array, Array, Array, Array]:
+    """Return positive parameters, their slopes, and their gamma priors with the gradient."""
+    values, slopes = np.empty(len(points)), np.empty(len(points))
+    priors, gradient = np.empty(len(points)), np.empty(len(points))
+    for at in range(len(points)):
+        j, (root, rise) = at % len(units), softplus(points[at])
+        values[at], slopes[at] = units[j] * root * root, 2 * units[j] * root * rise
+        scaled = rates[j] * values[at]
+        priors[at] = shapes[j] * math.log(scaled) - scaled - math.lgamma(shapes[j])
+        priors[at] += math.log(2 * rise / root)
+        gradient[at] = (2 * (shapes[j] - scaled) - 1) * rise / root + 1 - rise
+    return values, slopes, priors, gradient
 
 
 @compiled

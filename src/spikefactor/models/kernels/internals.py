@@ -99,6 +99,7 @@ def _key(*parts: object) -> str:
     return hashlib.sha256(repr((_version(), *parts)).encode()).hexdigest()
 
 
+@cache
 def register_with_numba(kernel_type: type) -> None:
     """Tell PyTensor's Numba backend how to call a `Kernel`."""
     from pytensor.link.numba.dispatch import basic

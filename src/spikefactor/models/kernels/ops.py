@@ -30,6 +30,11 @@ def kernel_argument(value: Any) -> Any:
     return np.require(value, requirements=["C", "W"]) if np.ndim(value) else float(value)
 
 
+def known_value(variable: Any) -> Any:
+    """Return the value of a graph of data, without a copy if it is a constant."""
+    return variable.data if isinstance(variable, Constant) else variable.eval(mode=UNCOMPILED)
+
+
 class Kernel(Op):
     """Call a function of arrays whose results have these numbers of dimensions.
 
@@ -44,6 +49,11 @@ class Kernel(Op):
     ) -> None:
         self.function, self.ndims, self.integer = function, tuple(ndims), integer
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Register in a worker process too, where the graph arrives ready made."""
+        internals.register_with_numba(Kernel)
+        self.__dict__.update(state)
+
     def __str__(self) -> str:
         return self.function.__name__
 
@@ -52,7 +62,8 @@ class Kernel(Op):
         return list(self.make_node(*inputs).outputs)
 
     def make_node(self, *inputs: Any) -> Apply:
-        """Declare results of any shape."""
+        """Declare results of any shape. Only now is PyTensor's slow Numba backend imported."""
+        internals.register_with_numba(Kernel)
         outputs = [
             pt.tensor(dtype="int64" if at == self.integer else "float64", shape=(None,) * ndim)
             for at, ndim in enumerate(self.ndims)
@@ -129,7 +140,6 @@ row_density = RowDensity(_row_density, [1])
 _TERMS = Density(row_terms, TERM_NDIMS)
 _PLAIN = Kernel(plain_statistics, STATISTICS_NDIMS, PATTERN_OF)
 _OF_ROOT = Kernel(root_statistics, STATISTICS_NDIMS, PATTERN_OF)
-internals.register_with_numba(Kernel)
 
 
 def log_density(function: Callable[..., Any], parameters: Sequence[Any], *data: Any) -> Any:
@@ -150,21 +160,28 @@ def root_density(loadings: Any, uniquenesses: Any, correlation: Any, *of_root: A
 def sum_of_row_densities(fgraph: FunctionGraph, node: Apply) -> list[Variable] | None:
     """Where the rows are constant, take their sum from statistics that are found only once."""
     summed = node.inputs[0].owner
-    if summed is None or not isinstance(summed.op, RowDensity):
+    if summed and summed.op == pt.add and all(map(_is_row_density, summed.inputs)):
+        return [pt.add(*(each.sum() for each in summed.inputs))]
+    if not _is_row_density(node.inputs[0]):
         return None
     parameters = summed.inputs[:5]
     mean, df, rows, weights = (_known(summed.inputs[at]) for at in (2, 4, 5, 6))
     if rows is None or weights is None or len(weights) != len(rows):
         return None
     sufficient = bool(df == np.inf and parameters[2].type.broadcastable[0])
+    if parameters[2].type.broadcastable[0] and weights.any():
+        rows, weights = rows[weights != 0], weights[weights != 0]
     statistics = row_statistics(rows, weights, sufficient=sufficient)
     if sufficient and mean is not None and mean.shape[1] == rows.shape[1]:
         statistics, parameters[2] = statistics.centred(mean), mean[:0]
     return [_TERMS.apply(*parameters, *statistics)[0].sum()]
 
 
+def _is_row_density(variable: Variable) -> bool:
+    return variable.owner is not None and isinstance(variable.owner.op, RowDensity)
+
+
 def _known(variable: Variable) -> Any:
     """Return the value of a graph of constants, and otherwise None."""
-    if all(isinstance(each, Constant) for each in graph_inputs([variable])):
-        return variable.eval(mode=UNCOMPILED)
-    return None
+    is_constant = all(isinstance(each, Constant) for each in graph_inputs([variable]))
+    return known_value(variable) if is_constant else None

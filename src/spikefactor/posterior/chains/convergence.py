@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from spikefactor.arguments import proportion, whole_number
-from spikefactor.models.kernels.ops import UNCOMPILED
+from spikefactor.models.observation import observed_rows
 from spikefactor.models.settings import datum
 from spikefactor.notes import Kind, Note
 from spikefactor.posterior.chains.bridge import Evidence
@@ -122,10 +122,8 @@ def _log_units(sampler: Sampler) -> float:
     model = sampler.model
     if not (sampler.graph and sampler.settings.exploratory and "rows" in model):
         return 0.0
-    rows = model["rows"].owner
-    weights = rows.op.dist_params(rows)[-1].eval(mode=UNCOMPILED)
-    seen = ~np.isnan(model.rvs_to_values[model["rows"]].eval(mode=UNCOMPILED))
-    return float((weights * (seen @ np.log(datum(model, "scale")))).sum())
+    rows, weights = observed_rows(model)
+    return float(weights @ ~np.isnan(rows) @ np.log(datum(model, "scale")))
 
 
 def _difficulty(sampler: Sampler, modes: list[Chains]) -> float:

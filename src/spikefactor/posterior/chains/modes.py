@@ -28,7 +28,7 @@ def total_evidence(modes: Sequence[Chains], rng: np.random.Generator) -> Evidenc
 
 def _mass(chains: Chains, rng: np.random.Generator) -> Evidence:
     """Return a mode's mass: by a bridge, or else as its mean log-density plus its entropy."""
-    density, points = chains.density, chains.points
+    density, points = chains.target, chains.points
     assert density is not None
     assert points is not None
     flat = points.reshape(-1, points.shape[-1])

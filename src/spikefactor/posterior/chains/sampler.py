@@ -7,18 +7,20 @@ import pymc as pm
 import xarray as xr
 
 from spikefactor.errors import DataError
-from spikefactor.models.kernels.joint import Joint
+from spikefactor.factor.labels import factor_names
 from spikefactor.models.settings import is_unchanged, read_settings
 from spikefactor.models.starts import Start
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.threads import blas_threads_for
-from spikefactor.posterior.chains import whitening
-from spikefactor.posterior.chains.compiled_model import CompiledModel, free_matrix, starts_from_rows
-from spikefactor.posterior.chains.model_graph import ModelGraph, Variables
-from spikefactor.posterior.chains.nuts import for_nutpie, run_nuts
-from spikefactor.posterior.chains.symmetry import Symmetry, symmetries
+from spikefactor.posterior.chains.target_chains import draw_chains
 from spikefactor.posterior.cost import Effort, size_of
-from spikefactor.posterior.draws import Draws
+from spikefactor.posterior.draws import Draws, stacked
+from spikefactor.posterior.targets.confirmatory_target import ConfirmatoryTarget
+from spikefactor.posterior.targets.exploratory_target import ExploratoryTarget
+from spikefactor.posterior.targets.graph_target import GraphTarget, free_matrix, starts_from_rows
+from spikefactor.posterior.targets.model_graph import ModelGraph, Variables
+from spikefactor.posterior.targets.symmetry import Symmetry, symmetries
+from spikefactor.posterior.targets.target import Target
 
 # Threads that take turns at the interpreter gain only if a gradient takes longer than this.
 PARALLEL_FROM_SECONDS = 150e-6
@@ -33,20 +35,20 @@ LONGER_TUNING = 2
 class Chains(NamedTuple):
     """A model's variables, their draws of Σ, and the sampler's statistics.
 
-    NUTS also leaves the flat points behind them, and the density of those.
+    Unless the model brought its own sampler, there are also the flat points and their target.
     """
 
     variables: xr.Dataset
     draws: Draws
     statistics: xr.Dataset
     points: Array | None = None
-    density: whitening.LogDensity | None = None
+    target: Target | None = None
 
 
 class _Mode(NamedTuple):
     """A density, the optimum to start from if it has one, and the noise's shares there."""
 
-    target: Joint | CompiledModel
+    target: Target
     centre: Array | None
     shares: Array
 
@@ -114,14 +116,17 @@ class Sampler:
         return found
 
     def _find_modes(self, rng: np.random.Generator) -> list[_Mode]:
+        if self.graph is None and self.settings.design:
+            only = ConfirmatoryTarget(self.settings.design, self.model)
+            return [_Mode(only, np.zeros(only.size), np.zeros(self.size.p))]
         if self.graph is None:
-            joints = [(Joint(self.model, it), it.noise_shares) for it in self.settings.starts]
-            return [_Mode(joint, joint.origin, shares) for joint, shares in joints]
+            each = [(ExploratoryTarget(self.model, it), it) for it in self.settings.starts]
+            return [_Mode(target, target.origin, start.noise_shares) for target, start in each]
         starts = dict(filter(None, map(self._starts_of, self.symmetries)))
         first = {name: each[0] for name, each in starts.items()}
         choices = [first] + [first | {name: it} for name in starts for it in starts[name][1:]]
         modes = []
-        for target in (CompiledModel(self.graph, choice) for choice in choices):
+        for target in (GraphTarget(self.graph, choice) for choice in choices):
             for centre in target.modes(rng)[: 1 if starts else None]:
                 draws = self._draws(target.variables(centre[None]))
                 modes.append(_Mode(target, centre, draws.standardized().uniquenesses[0]))
@@ -145,16 +150,16 @@ class Sampler:
     def _run(
         self, mode: _Mode, effort: Effort, rng: np.random.Generator, is_repeat: bool, progress: bool
     ) -> Chains:
-        target, seconds = mode.target, self.size.gradient_seconds()
-        compiled, colour = for_nutpie(target, mode.centre, rng)
-        parallel = self.graph is not None or seconds > PARALLEL_FROM_SECONDS
-        # A repeat follows trouble, such as a ridge, that the curvature at the mode does not show.
-        is_dense = is_repeat and target.size <= whitening.MOST_PARAMETERS
-        progress = progress and self.size.seconds(effort) > PROGRESS_FROM_SECONDS
-        white, statistics = run_nuts(
-            compiled, effort, rng, is_dense=is_dense, parallel=parallel, progress=progress
+        target = mode.target
+        points, statistics = draw_chains(
+            target,
+            mode.centre,
+            effort,
+            rng,
+            is_repeat=is_repeat,
+            is_slow=self.size.gradient_seconds() > PARALLEL_FROM_SECONDS,
+            progress=progress and self.size.seconds(effort) > PROGRESS_FROM_SECONDS,
         )
-        points = colour(white)
         arrays = target.variables(points.reshape(-1, target.size))
         if self.graph:
             for each in self.symmetries:
@@ -166,25 +171,32 @@ class Sampler:
         return Chains(variables, self.draws_of(variables), statistics, points, target)
 
     def labelled(self, arrays: Variables, like: xr.Dataset) -> xr.Dataset:
-        """Give variables, with all draws along one axis, their chains and their dimensions."""
-        shape, variables = (like.sizes["chain"], like.sizes["draw"]), {}
+        """Label the model's variables, whose first axis is that of all of `like`'s draws."""
+        lead, variables = {dim: like.sizes[dim] for dim in ("chain", "draw") if dim in like}, {}
         for name, values in arrays.items():
-            dims = self.model.named_vars_to_dims.get(name) or [None] * (values.ndim - 1)
+            shape = values.shape[bool(lead) :]
+            dims = (self.model.named_vars_to_dims.get(name) or [None] * len(shape))[: len(shape)]
             dims = [
                 dim if dim and dim not in dims[:at] else f"{dim}_bis" if dim else f"{name}_dim_{at}"
                 for at, dim in enumerate(dims)
             ]
             if name in self.model.named_vars:
-                variables[name] = ("chain", "draw", *dims), values.reshape(shape + values.shape[1:])
-        return xr.Dataset(variables, {"chain": like["chain"], "draw": like["draw"]})
+                variables[name] = (*lead, *dims), values.reshape((*lead.values(), *shape))
+        return self.with_coords(xr.Dataset(variables, {dim: like[dim] for dim in lead}))
+
+    def with_coords(self, group: xr.Dataset) -> xr.Dataset:
+        """Add the model's coordinates where they fit, which `pm.observe` may have ended."""
+        known = {dim: each for dim, each in self.model.coords.items() if each is not None}
+        known = {"factor": factor_names(group.sizes.get("factor", 0))} | known
+        known |= {f"{dim}_bis": each for dim, each in known.items() if f"{dim}_bis" not in known}
+        fitting = {dim: list(it) for dim, it in known.items() if len(it) == group.sizes.get(dim)}
+        return group.assign_coords(fitting)
 
     def draws_of(self, variables: xr.Dataset) -> Draws:
         """Return the draws of the first structure's Σ."""
         if self.graph is None:
-            return Draws.of(variables, self.size.p)
-        arrays = flat_variables(variables)
-        draws = self._draws(arrays)
-        return draws._replace(df=arrays.get("df", draws.df)) if self.settings.exploratory else draws
+            return Draws.of(variables.isel(group=0, missing_dims="ignore"), self.size.p)
+        return self._draws(flat_variables(variables))
 
     def _draws(self, free: Variables) -> Draws:
         assert self.graph is not None
@@ -193,8 +205,7 @@ class Sampler:
 
 def flat_variables(variables: xr.Dataset) -> Variables:
     """Return the arrays, with all draws along one axis."""
-    count = variables.sizes["chain"] * variables.sizes["draw"]
-    return {str(name): it.values.reshape(count, *it.shape[2:]) for name, it in variables.items()}
+    return {str(name): stacked(each) for name, each in variables.items()}
 
 
 def _visits(draws: Draws, shares: Array) -> Array:

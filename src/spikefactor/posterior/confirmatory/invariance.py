@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from arviz_stats.base import array_stats
 from tqdm import tqdm
 
 from spikefactor import models
@@ -18,8 +17,7 @@ from spikefactor.notes import Kind, Note
 from spikefactor.numerics.arrays import DEFAULT_SEED, Seed
 from spikefactor.parallel import whole_seed
 from spikefactor.posterior.confirmatory.confirmatory_fit import ConfirmatoryFit, confirmatory_fit
-from spikefactor.posterior.confirmatory.group_draws import stacked
-from spikefactor.posterior.over_k import loo_columns
+from spikefactor.posterior.over_k import loo_columns, pointwise_loo
 from spikefactor.posterior.sampling import sample_posterior
 from spikefactor.results import Result, Section
 from spikefactor.sample import Data
@@ -121,8 +119,7 @@ def compare_invariance(
             model, data=data, predictive_draws=1, draws=draws, progressbar=False, random_seed=seed
         )
         fits[level] = confirmatory_fit(posterior)
-        densities = stacked(posterior["log_likelihood"].to_dataset()["rows"])
-        pointwise.append(array_stats.loo(densities.T[:, None])[:2])
+        pointwise.append(pointwise_loo(posterior["log_likelihood"].to_dataset()))
         notes += [
             Note(note.kind, f"{level.capitalize()}: {note}", note.names)
             if note.kind in (Kind.SAMPLING, Kind.NOT_CONVERGED)

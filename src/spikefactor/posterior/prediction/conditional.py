@@ -7,20 +7,7 @@ import numpy as np
 from spikefactor.factor.scores.ordinal_likelihood import filtered_factors
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.woodbury import ObservedRows
-
-
-class Law(NamedTuple):
-    """Draws of x = mean + Λf + e, on the first axis. The factors are f = factor_mean + root · g.
-
-    `loadings` are those of the uncorrelated g. Variances are covariances even where ν is finite.
-    """
-
-    mean: Array
-    loadings: Array
-    uniquenesses: Array
-    df: Array
-    root: Array
-    factor_mean: Array
+from spikefactor.posterior.rows.row_law import Law
 
 
 class Moments(NamedTuple):
@@ -42,7 +29,8 @@ def condition(law: Law, lower: Array, upper: Array) -> Moments:
     pattern_of = seen.pattern_of if seen else np.arange(len(lower))
     densities = np.full(len(lower), -np.inf)
     score_sums, cell_sums = np.zeros((2, len(lower), law.root.shape[1])), np.zeros((2, len(rows)))
-    for mean, loadings, noise, df, root, factor_mean in zip(*law, strict=True):
+    draws = law.mean, law.common, law.uniquenesses, law.df, law.root, law.factor_mean
+    for mean, loadings, noise, df, root, factor_mean in zip(*draws, strict=True):
         stretch = np.ones(len(lower))
         if seen:
             scores, spreads, distances = seen.given(loadings, noise, mean)

@@ -6,19 +6,19 @@ import numpy as np
 import xarray as xr
 
 from spikefactor.errors import DataError
-from spikefactor.factor import FactorFit, fit_factors
-from spikefactor.factor.fitting import largest_k
+from spikefactor.factor import FactorFit
+from spikefactor.factor.fitting import largest_k, untested_fit
 from spikefactor.notes import Kind, Note
 from spikefactor.numerics.arrays import Array
-from spikefactor.posterior.confirmatory.group_draws import GroupDraws, stacked
-from spikefactor.posterior.draws import Draws
-from spikefactor.posterior.prediction.conditional import Law
+from spikefactor.posterior.rows.row_law import PREDICTION_DRAWS, Law, thinned
 from spikefactor.rank.posterior.probability import RankPosterior
 from spikefactor.sample import Data, Sample, as_sample
 from spikefactor.sample.preprocessing import preprocessing_of
 
 # The values of k that are averaged over: the likeliest few of the credible set with this mass.
 CREDIBLE_MASS, MOST_KS = 0.95, 6
+# A uniqueness of zero is first raised to this share of its communality, so that Σ can be inverted.
+TINY_SHARE = 1e-6
 
 
 @runtime_checkable
@@ -48,8 +48,10 @@ class Mixture(NamedTuple):
 
 def preprocessing_for(result: xr.DataTree | Analysed, data: Data | None) -> xr.Dataset:
     """Return how the result reads rows, from the result itself or else from its data."""
-    if isinstance(result, xr.DataTree) and "preprocessing" in result.children:
-        return result["preprocessing"].to_dataset()
+    if isinstance(result, xr.DataTree):
+        _require_one_law(result, data)
+        if "preprocessing" in result.children:
+            return result["preprocessing"].to_dataset()
     sample = None if isinstance(result, xr.DataTree) else result.sample
     if sample is None and data is None:
         raise DataError(
@@ -66,56 +68,56 @@ def preprocessing_for(result: xr.DataTree | Analysed, data: Data | None) -> xr.D
     return preprocessing_of(sample, standardize=standardize, copula=kind == "copula")
 
 
-def posterior_mixture(posterior: xr.DataTree, preprocessing: xr.Dataset, count: int) -> Mixture:
-    """Return about `count` draws of each group's law."""
-    variables, df = posterior["posterior"].to_dataset(), preprocessing.attrs["df"]
-    if "loadings" not in variables and "factor" in variables.dims:
-        raise DataError('The posterior has no "loadings". Give the model a variable of that name.')
-    each_chain = max(count // variables.sizes["chain"], 1)
-    variables = variables.thin(draw=max(variables.sizes["draw"] // each_chain, 1))
-    factors = variables["factor"].values.tolist() if "factor" in variables.coords else []
-    if "pattern" not in posterior.children:
-        if variables.get("loadings", np.empty(())).ndim > 4 or "feature" not in variables.dims:
+def _require_one_law(posterior: xr.DataTree, data: Data | None) -> None:
+    """Refuse a user's model whose rows have no one law, or are not in the units of `data`."""
+    kind, groups = posterior.attrs.get("model"), set(posterior.children)
+    if kind in ("custom", "confirmatory") and not groups & {"row_law", "pattern"}:
+        raise DataError(
+            "This model gives a new row no one law with a variance: it has several tables, a mean "
+            "for each row, or nu of 2 or less. Call pm.sample_posterior_predictive."
+        )
+    if kind == "custom" and data is not None:
+        rows: Any = as_sample(data).rows
+        tables = posterior["observed_data"].to_dataset().values()
+        alike = (it for it in tables if it.shape == np.shape(rows))
+        if not any(np.allclose(each, rows, equal_nan=True) for each in alike):
             raise DataError(
-                'To predict, a model needs one matrix "loadings" over the dimensions "feature" and '
-                '"factor", and "uniquenesses". Name them so with pm.Deterministic.'
+                "data are not the rows that the model observed. Leave out data=, and pass the new "
+                "rows centred and scaled as those were."
             )
-        law = _law(variables, df)
-        if "mean" in variables and posterior.attrs.get("model") in ("factor", "spiked"):
-            location, scale = (preprocessing[name].values for name in ("location", "scale"))
-            law = law._replace(mean=(stacked(variables["mean"]) - location) / scale)
-        return Mixture([law], np.ones(1), factors)
-    size = variables.sizes["chain"] * variables.sizes["draw"]
-    dfs = stacked(variables["df"]) if "df" in variables else np.full(size, df)
-    laws = [
-        Law(each.mean, each.common, each.uniquenesses, dfs, each.root, each.factor_mean)
-        for each in GroupDraws.of(variables)
-    ]
-    if "group" not in variables.dims:
+
+
+def posterior_mixture(posterior: xr.DataTree, preprocessing: xr.Dataset) -> Mixture:
+    """Return some draws of each group's law."""
+    source = "row_law" if "row_law" in posterior.children else "posterior"
+    variables = thinned(posterior[source].to_dataset())
+    factors = variables["factor"].values.tolist() if "factor" in variables.coords else []
+    if source == "row_law" or "pattern" in posterior.children:
+        laws = Law.of(variables)
+    elif "feature" in variables.dims and variables.get("loadings", np.empty(())).ndim == 4:
+        has_mean = "constant_data" in posterior and "mean_spread" in posterior["constant_data"]
+        laws = [Law.exploratory(variables, preprocessing if has_mean else None)]
+    else:
+        raise DataError(
+            'To predict, draws need one matrix "loadings" over the dimensions "feature" and '
+            '"factor", and "uniquenesses". Sample the model with sample_posterior.'
+        )
+    if "df" not in variables:
+        laws = [it._replace(df=np.full(len(it.df), preprocessing.attrs["df"])) for it in laws]
+    if len(laws) == 1:
         return Mixture(laws, np.ones(1), factors)
     sizes = posterior["groups"].to_dataset()["n_obs"].values
     return Mixture(laws, sizes / sizes.sum(), factors, variables["group"].values.tolist())
 
 
-def _law(variables: xr.Dataset, df: float) -> Law:
-    loadings, noise, own_df = Draws.of(variables, variables.sizes["feature"])
-    count, _, k = loadings.shape
-    root: Any = np.broadcast_to(np.eye(k), (count, k, k))
-    if "factor_correlation" in variables:
-        root = np.linalg.cholesky(stacked(variables["factor_correlation"]))
-        loadings = stacked(variables["loadings"]) @ root
-    degrees = own_df if "df" in variables else np.full(count, df)
-    return Law(np.zeros(noise.shape), loadings, noise, degrees, root, np.zeros((count, k)))
-
-
 def with_uncertain_mean(law: Law, n_obs: float) -> Law:
     """Widen a law that holds the mean at the sample's, whose error has the covariance Σ/N."""
     ratio = 1 if law.mean.any() else 1 + 1 / n_obs
-    return law._replace(loadings=law.loadings * ratio**0.5, uniquenesses=law.uniquenesses * ratio)
+    return law.times(np.sqrt(ratio))
 
 
 def analysis_mixture(
-    analysis: Analysed, data: Data | None, df: float, count: int, rng: np.random.Generator
+    analysis: Analysed, data: Data | None, df: float, rng: np.random.Generator
 ) -> Mixture:
     """Return the law at the analysis's own k, and at each other plausible one."""
     fit, rank = analysis.fit, analysis.rank
@@ -124,34 +126,42 @@ def analysis_mixture(
     chances = chances.groupby(np.minimum(chances.index, largest_k(sample))).sum()
     chances /= chances.sum()
     others = [int(k) for k in chances.index if k != fit.k]
-    fits = [fit_factors(sample, k, rotation=None, standardize=fit.standardize) for k in others]
+    fits = [untested_fit(sample, k, standardize=fit.standardize) for k in others]
     listed = ", ".join(f"{k} ({chance:.2f})" for k, chance in chances.items())
     text = f"Filled values and densities are averaged over k = {listed}. Scores are at k = {fit.k}."
     return Mixture(
-        [_law_around(each, df, count, rng) for each in (fit, *fits)],
+        [_law_around(each, df, rng) for each in (fit, *fits)],
         chances.reindex([fit.k, *others], fill_value=0).to_numpy(),
         list(fit.factors),
         notes=(Note(Kind.OTHER, text),),
     )
 
 
-def _law_around(fit: FactorFit, df: float, count: int, rng: np.random.Generator) -> Law:
+def _law_around(fit: FactorFit, df: float, rng: np.random.Generator) -> Law:
     """Draw each feature's regression on the factors, as if those were known.
 
     With n degrees of freedom, u = û n / χ²(n − k) and λ ~ N(λ̂, u/n). A uniqueness near zero
-    counts as one standard error above it.
+    counts as a standard error above it, which is √(2/n) of what the other features leave open.
     """
-    (p, k), n = fit.loadings.shape, fit.dof
+    (p, k), n, count = fit.loadings.shape, fit.dof, PREDICTION_DRAWS
     root = np.linalg.cholesky(fit.factor_correlation.values)
-    variances = fit.communalities.values + fit.uniquenesses.values
-    noise = np.maximum(fit.uniquenesses.values, variances / n)
+    common = fit.loadings.values @ root
+    noise = np.maximum(fit.uniquenesses.values, TINY_SHARE * fit.communalities.values)
+    noise = np.maximum(noise, np.sqrt(2 / n) / precision_diagonal(common, noise))
     noise = noise * n / rng.chisquare(max(n - k, 3), (count, p))
     errors = rng.standard_normal((count, p, k)) * np.sqrt(noise / n)[:, :, None]
     return Law(
-        np.zeros((count, p)),
-        fit.loadings.values @ root + errors,
+        (common + errors) @ np.linalg.inv(root),
         noise,
         np.full(count, df),
         np.broadcast_to(root, (count, k, k)),
+        np.zeros((count, p)),
         np.zeros((count, k)),
     )
+
+
+def precision_diagonal(loadings: Array, noise: Array) -> Array:
+    """Return the diagonal of Σ⁻¹, which is one over each feature's variance given the others."""
+    weighted = loadings / noise[:, None]
+    spread = np.linalg.inv(np.eye(loadings.shape[1]) + loadings.T @ weighted)
+    return 1 / noise - np.vecdot(weighted @ spread, weighted)

@@ -20,8 +20,6 @@ from spikefactor.posterior.prediction.new_rows import NewRows
 from spikefactor.sample import Data
 from spikefactor.sample.preparation import beside
 
-# The draws that are averaged over. Their error is then a tenth of the parameters' own.
-DRAWS = 100
 SUFFIXES = ("", "_lower", "_upper")
 
 
@@ -81,9 +79,9 @@ def predict(
     preprocessing = laws.preprocessing_for(result, data)
     new, df = NewRows(rows, preprocessing, covariates), preprocessing.attrs["df"]
     if isinstance(result, xr.DataTree):
-        mixture = laws.posterior_mixture(result, preprocessing, DRAWS)
+        mixture = laws.posterior_mixture(result, preprocessing)
     else:
-        mixture = laws.analysis_mixture(result, data, df, DRAWS, generator(random_seed))
+        mixture = laws.analysis_mixture(result, data, df, generator(random_seed))
     log_weights = _log_weights(mixture, new.frame, groups)
     n_obs = preprocessing.attrs["n_effective"]
     with blas_threads_for(new.lower.size):

@@ -12,8 +12,8 @@ from pytensor.graph import ancestors
 from spikefactor.factor.rotation.alignment import align, conventional_order, procrustes
 from spikefactor.models.distributions import is_correlated
 from spikefactor.numerics.arrays import DEFAULT_SEED, Array
-from spikefactor.posterior.chains.model_graph import ModelGraph, Structure, Variables
 from spikefactor.posterior.draws import CENTRE_PASSES, Draws
+from spikefactor.posterior.targets.model_graph import ModelGraph, Structure, Variables
 
 # Rounding moves a log-density or a loading by less than this share.
 TOLERANCE = 1e-9
@@ -98,15 +98,14 @@ def _candidate(graph: ModelGraph, structure: Structure, free: Variables, k: int)
 
 def _tried(graph: ModelGraph, candidate: Symmetry, free: Variables, loadings: Array) -> Symmetry:
     k, rng = loadings.shape[-1], np.random.default_rng(DEFAULT_SEED)
-    density = graph.log_density({name: each[0] for name, each in free.items()})
+    density = graph.log_density(free)
 
     def holds(rotation: Array) -> bool:
         moved = candidate.apply(free, rotation[None])
         [after] = graph.evaluate([candidate.structure.loadings], moved)
         if np.abs(after - loadings @ rotation).max() > TOLERANCE * np.abs(loadings).max():
             return False
-        changed = graph.log_density({name: each[0] for name, each in moved.items()})
-        return abs(changed - density) <= TOLERANCE * (abs(density) + 1)
+        return abs(graph.log_density(moved) - density) <= TOLERANCE * (abs(density) + 1)
 
     if not (k and candidate.axes and np.isfinite(density)):
         return candidate

@@ -1,29 +1,30 @@
-"""The log-posterior of an unchanged Gaussian graph, with its gradient, and nothing to compile.
+"""The log-posterior of a Gaussian confirmatory model as it was built, with no graph to compile.
 
 The likelihood is the kernel behind `FactorNormal`. A correlation matrix is CCᵀ, where row i of C
 is (yᵢ, 1) divided by its length sᵢ, and LKJ(η) has the density Π sᵢ^−(k + 2η − 1) in the y.
+The coordinates are asinh y, which for two factors is Fisher's z, and is nearly normal.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
 
-from spikefactor.factor.labels import BETWEEN_FACTORS, PATTERN
 from spikefactor.models.confirmatory.design import LKJ_ETA, NOISE_SHAPE, Design
 from spikefactor.models.distributions import UNCORRELATED
+from spikefactor.models.kernels.axes import START, positives
 from spikefactor.models.kernels.densities import row_terms
-from spikefactor.models.kernels.statistics import Statistics, row_statistics
 from spikefactor.models.observation import kernel_data
 from spikefactor.models.priors import NOISE_SHARE
 from spikefactor.numerics.arrays import Array
+from spikefactor.posterior.targets.target import Target
 
 
 class Parameters(NamedTuple):
     """Each group's parameters over any chains and draws, and the reflections yet to be made."""
 
     loadings: Array
-    noise: Array
     roots: Array
     intercepts: Array
     factor_mean: Array
@@ -31,7 +32,7 @@ class Parameters(NamedTuple):
     reflections: Array
 
 
-class DirectDensity:
+class ConfirmatoryTarget(Target):
     """A function of one flat point, in which each coordinate has a posterior sd near one."""
 
     def __init__(self, design: Design, model: pm.Model) -> None:
@@ -49,26 +50,27 @@ class DirectDensity:
             for at in (0, 1)
         )
         self._mean, self._precision = means, sds**-2.0
-        self._shapes |= {"log_noise": [self._count, p], "y": [self._count, k * (k - 1) // 2]}
+        self._shapes |= {"noise": [self._count, p], "y": [self._count, k * (k - 1) // 2]}
         ends = np.cumsum([0, *(np.prod(shape) for shape in self._shapes.values())])
         self._spans = {name: slice(*ends[at : at + 2]) for at, name in enumerate(self._shapes)}
         self._listed, self._crossed = design.listed, design.crossed
         self._below: Any = np.tril_indices(k, -1)
-        self._rate = design.noise_rate
+        units = NOISE_SHARE * design.sds**2 / START**2
+        self._gammas = units, np.full(p, NOISE_SHAPE), design.noise_rate
         pointing = design.directions[self._listed] / design.sds[self._listed[0]]
         self._pointing = pointing[:, None] * np.eye(k)[self._listed[1]]
-        self._statistics = _statistics(design, model)
+        self._statistics = [kernel_data(model, members) for members in design.members()]
 
         self.size, error = int(ends[-1]), (design.sample.dof / self._count) ** -0.5
-        self.origin, self.steps = np.zeros(self.size), np.full(self.size, error)
-        self.origin[: len(means)], self.steps[: len(means)] = means, error * sds
-        self._split(self.origin)["log_noise"][:] = np.log(NOISE_SHARE * design.sds**2)
+        self._origin, self._steps = np.zeros(self.size), np.full(self.size, error)
+        self._origin[: len(means)], self._steps[: len(means)] = means, error * sds
+        self._origin[self._spans["noise"]], self._steps[self._spans["noise"]] = START, START * error
         for name, span in self._spans.items():
             # A small prior sd is the posterior's too, unless the data are more precise.
             if name == "raw_cross_loadings":
-                self.steps[span] /= np.hypot(design.cross_loadings, error)
+                self._steps[span] /= np.hypot(design.cross_loadings, error)
             elif name in ("raw_loading_shifts", "raw_intercept_shifts"):
-                self.steps[span] /= np.hypot(design.tolerance, error)
+                self._steps[span] /= np.hypot(design.tolerance, error)
 
     def _split(self, values: Array) -> dict[str, Array]:
         lead = values.shape[:-1]
@@ -77,8 +79,11 @@ class DirectDensity:
             for name, span in self._spans.items()
         }
 
-    def _parameters(self, raw: dict[str, Array]) -> Parameters:
-        noise = np.exp(raw["log_noise"])
+    def _noise(self, raw: dict[str, Array]) -> list[Array]:
+        found = positives(raw["noise"].ravel(), *self._gammas)
+        return [each.reshape(raw["noise"].shape) for each in found]
+
+    def _parameters(self, raw: dict[str, Array], noise: Array) -> Parameters:
         lead, (p, k) = noise.shape[:-1], self.design.directions.shape
 
         def by_group(name: str) -> Array:
@@ -90,14 +95,14 @@ class DirectDensity:
         loadings[..., *self._listed] = listed + raw.get("raw_loading_shifts", 0)
         if "raw_cross_loadings" in raw:
             loadings[..., *self._crossed] = by_group("raw_cross_loadings")
-        roots[..., *self._below] = raw["y"]
+        roots[..., *self._below] = np.sinh(raw["y"])
         roots /= np.sqrt(np.vecdot(roots, roots))[..., None]
         intercepts, (means, log_sds) = np.zeros(noise.shape), np.zeros((2, *lead, k))
         if "raw_intercepts" in raw:
             intercepts += by_group("raw_intercepts") + raw.get("raw_intercept_shifts", 0)
             means[..., 1:, :] = raw.get("raw_factor_mean", 0)
             log_sds[..., 1:, :] = raw.get("raw_log_factor_sd", 0)
-        return Parameters(loadings, noise, roots, intercepts, means, np.exp(log_sds), reflections)
+        return Parameters(loadings, roots, intercepts, means, np.exp(log_sds), reflections)
 
     def __call__(self, point: Array) -> tuple[float, Array]:
         """Return the log-density at one point, up to a constant, and its gradient."""
@@ -105,20 +110,24 @@ class DirectDensity:
         return float(values[0]), gradients[0]
 
     @np.errstate(all="ignore")
-    def stacked(self, points: Array) -> tuple[Array, Array]:
+    def stacked(self, points: Array, mapping: Callable[..., Any] = map) -> tuple[Array, Array]:
         """Return the same for each row of `points`, at little more than the cost of one."""
-        values = self.origin + self.steps * points
+        values = self._origin + self._steps * points
         raw = self._split(values)
-        loadings, noise, roots, intercepts, means, sds, _ = self._parameters(raw)
+        noise, slopes, gammas, by_gammas = self._noise(raw)
+        loadings, roots, intercepts, means, sds, _ = self._parameters(raw, noise)
         scaled = sds[..., None] * roots
         mu = intercepts + np.matvec(loadings, means)
-        density, by_common, by_noise, by_mu = self._likelihood(loadings @ scaled, noise, mu)
+        density, by_common, by_noise, by_mu = self._likelihood(
+            loadings @ scaled, noise, mu, mapping
+        )
 
         by_loadings = by_common @ scaled.mT + by_mu[..., None] * means[..., None, :]
         by_scaled = loadings.mT @ by_common
         along, listed = np.vecdot(by_scaled, scaled), by_loadings[..., *self._listed]
         diagonal, power = roots.diagonal(axis1=-2, axis2=-1), roots.shape[-1] + 2 * LKJ_ETA - 1
         by_roots = by_scaled * sds[..., None] - (along + power)[..., None] * roots
+        stretch = np.cosh(raw["y"])
         by_group = {
             "raw_loadings": listed,
             "raw_loading_shifts": listed,
@@ -127,8 +136,8 @@ class DirectDensity:
             "raw_intercept_shifts": by_mu,
             "raw_log_factor_sd": along[:, 1:],
             "raw_factor_mean": np.vecmat(by_mu, loadings)[:, 1:],
-            "log_noise": (by_noise - self._rate) * noise + NOISE_SHAPE,
-            "y": (by_roots * diagonal[..., None])[..., *self._below],
+            "noise": by_noise * slopes + by_gammas,
+            "y": (by_roots * diagonal[..., None])[..., *self._below] * stretch + np.tanh(raw["y"]),
         }
         gradients = np.empty(points.shape)
         for name, span in self._spans.items():
@@ -136,59 +145,43 @@ class DirectDensity:
             gradients[:, span] = part.reshape(len(points), span.stop - span.start)
         departures = values[:, : len(self._mean)] - self._mean
         gradients[:, : len(self._mean)] -= departures * self._precision
-        density += (NOISE_SHAPE * raw["log_noise"] - self._rate * noise).sum(axis=(1, 2))
+        density += gammas.sum(axis=(1, 2)) + np.log(stretch).sum(axis=(1, 2))
         density += power * np.log(diagonal).sum(axis=(1, 2)) - departures**2 @ self._precision / 2
-        return density, gradients * self.steps
+        return density, gradients * self._steps
 
-    def _likelihood(self, common: Array, noise: Array, mu: Array) -> tuple[Array, ...]:
+    def _likelihood(
+        self, common: Array, noise: Array, mu: Array, mapping: Callable[..., Any]
+    ) -> tuple[Array, ...]:
         """Return each point's log-likelihood, and its gradients by each group's arguments."""
         density, by_common = np.zeros(len(common)), np.empty(common.shape)
         by_noise, by_mu = np.zeros((2, *noise.shape))
-        for g, statistics in enumerate(self._statistics):
-            for at in range(len(common)):
+
+        def fill(at: int) -> None:
+            for g, statistics in enumerate(self._statistics):
+                law = common[at, g], noise[at, g], mu[at, g : g + 1], UNCORRELATED, np.inf
                 terms, by_common[at, g], by_noise[at, g], by_mu[at, g], _, _ = row_terms(
-                    common[at, g],
-                    noise[at, g],
-                    mu[at, g : g + 1],
-                    UNCORRELATED,
-                    np.inf,
-                    *statistics,
+                    *law, *statistics
                 )
                 density[at] += terms.sum()
+
+        list(mapping(fill, range(len(common))))
         return density, by_common, by_noise, by_mu
 
-    def variables(self, points: Array) -> dict[str, tuple[tuple[str, ...], Array]]:
-        """Return the graph's variables at points over chains and draws, with their dimensions."""
-        raw = self._split(self.origin + self.steps * points)
-        loadings, noise, roots, intercepts, means, sds, signs = self._parameters(raw)
+    def variables(self, points: Array) -> dict[str, Array]:
+        """Return the graph's variables at each row of `points`."""
+        raw = self._split(self._origin + self._steps * points)
+        noise = self._noise(raw)[0]
+        loadings, roots, intercepts, means, sds, signs = self._parameters(raw, noise)
         loadings, means = loadings * signs[..., None, :], means * signs
         correlation = roots @ roots.mT * signs[..., None, :] * signs[..., None]
-        named: dict[str, Any] = {
-            "noise": (("feature",), noise),
-            "factor_correlation": (BETWEEN_FACTORS, correlation),
-        }
+        named = {"loadings": loadings, "uniquenesses": noise, "factor_correlation": correlation}
+        named |= {"noise": noise}
         if self.design.invariance:
-            named["intercepts"] = ("feature",), intercepts
-            named |= {"factor_mean": (("factor",), means), "factor_sd": (("factor",), sds)}
-        elif self.design.standardize:
-            implied = np.sqrt(np.vecdot(loadings @ correlation, loadings) + noise)
-            named["raw_sd"] = ("feature",), implied
-            loadings, noise = loadings / implied[..., None], noise / implied**2
-        named |= {"loadings": (PATTERN, loadings), "uniquenesses": (("feature",), noise)}
-        if self.design.invariance:
-            named = {name: (("group", *dims), values) for name, (dims, values) in named.items()}
+            named |= {"intercepts": intercepts, "factor_mean": means, "factor_sd": sds}
+            named |= {f"raw_correlation_{g}": roots[:, g] for g in range(self._count)}
         else:
-            named = {name: (dims, values[:, :, 0]) for name, (dims, values) in named.items()}
-        for g in range(self._count * (roots.shape[-1] > 1)):
-            name = f"raw_correlation_{g}" if self.design.invariance else "raw_correlation"
-            named[name] = (f"{name}_dim_0", f"{name}_dim_1"), roots[:, :, g]
-        return named | {name: (dims, raw[name]) for name, (*_, dims) in self._priors.items()}
-
-
-def _statistics(design: Design, model: pm.Model) -> list[Statistics]:
-    """Return what the kernel reads of each group, in the model's units."""
-    sample = design.sample
-    if sample.rows is None or not design.reads_rows:
-        return [kernel_data(model)]
-    rows, weights = (sample.rows - sample.mean) / design.scale, design.row_weights()
-    return [row_statistics(rows[each], weights[each], sufficient=True) for each in design.members()]
+            if self.design.standardize:
+                named["raw_sd"] = sd = np.sqrt(np.vecdot(loadings @ correlation, loadings) + noise)
+                named |= {"loadings": loadings / sd[..., None], "uniquenesses": noise / sd**2}
+            named = {name: it[:, 0] for name, it in (named | {"raw_correlation": roots}).items()}
+        return named | {name: raw[name] for name in self._priors}

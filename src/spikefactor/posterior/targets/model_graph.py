@@ -1,6 +1,6 @@
 """Read a PyMC model's graph: its factor structures, and its variables at many draws."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -81,7 +81,11 @@ class ModelGraph:
         loadings, noise, correlation = self.evaluate(structure[:3], free)
         if is_correlated(structure.correlation):
             loadings = loadings @ np.linalg.cholesky(correlation)
-        return Draws(loadings, noise, np.full(len(noise), np.inf))
+        is_heavy = structure.variable is None and "df" in self.model
+        [df] = (
+            self.evaluate([self.model["df"]], free) if is_heavy else [np.full(len(noise), np.inf)]
+        )
+        return Draws(loadings, noise, df)
 
     def _run(self, outputs: Sequence[Any], inputs: Sequence[Any], values: Variables) -> list[Array]:
         if not outputs:
@@ -106,20 +110,28 @@ class ModelGraph:
         ]
         return [np.concatenate(each) for each in zip(*parts, strict=True)]
 
-    def log_density(self, free: Mapping[str, Array]) -> float:
-        """Return the log of prior times likelihood at one value of each free variable."""
+    def log_densities(self, names: Sequence[str], free: Variables) -> Variables:
+        """Return the log-density of some variables or potentials, with no sum over their axes."""
+        inputs, terms = self._terms
+        found = self._run([terms[name] for name in names], inputs, free)
+        return dict(zip(names, found, strict=True))
+
+    def log_density(self, free: Variables) -> float:
+        """Return the log of prior times likelihood at one draw."""
         try:
-            return float(self._log_density(*(free[name] for name in self.free)))
+            terms = self.log_densities([*self._terms[1]], free)
         except ParameterValueError:
             return -np.inf
+        return float(np.sum([each.sum() for each in terms.values()]))
 
     @cached_property
-    def _log_density(self) -> Any:
-        inputs = [each.type() for each in self.model.free_RVs]
-        values = self.model.rvs_to_values | dict(zip(self.model.free_RVs, inputs, strict=True))
-        terms = [*conditional_logp(values).values()]
-        terms += replace_rvs_by_values(self.model.potentials, rvs_to_values=values)
-        return _function(inputs, pt.sum([term.sum() for term in terms]))
+    def _terms(self) -> tuple[list[Any], dict[str, Any]]:
+        model, inputs = self.model, [each.type(name) for name, each in self.free.items()]
+        values = model.rvs_to_values | dict(zip(model.free_RVs, inputs, strict=True))
+        densities = conditional_logp(values)
+        terms = {each.name: densities[value] for each, value in values.items()}
+        potentials = replace_rvs_by_values(model.potentials, rvs_to_values=values)
+        return inputs, terms | {it.name: potentials[at] for at, it in enumerate(model.potentials)}
 
     def factor_dimension(self, structure: Structure, k: int) -> str | None:
         """Return the name of a structure's factors, from the nearest labelled matrix behind it."""

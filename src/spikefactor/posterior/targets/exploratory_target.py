@@ -1,4 +1,4 @@
-"""The log-posterior of an unchanged model, straight from the kernels, with no graph to compile."""
+"""The log-posterior of an exploratory model as it was built, with no graph to compile."""
 
 import math
 from typing import Any
@@ -7,10 +7,11 @@ import numpy as np
 import pymc as pm
 
 from spikefactor.models.kernels.axes import (
+    START,
     coordinate_count,
     log_volume,
+    positives,
     pull_back,
-    softplus,
     unfold,
 )
 from spikefactor.models.kernels.densities import matrix_t, row_terms
@@ -19,28 +20,7 @@ from spikefactor.models.priors import EXCESS_DF_RATE, GAMMA_SHAPE, LOADING_DF
 from spikefactor.models.settings import datum, read_settings
 from spikefactor.models.starts import Start
 from spikefactor.numerics.arrays import Array
-from spikefactor.numerics.compiling import compiled
-
-# A positive parameter is its unit times softplus(x)², and starts at x = START. So it moves like
-# its square root near the fit, and like its logarithm only close to zero.
-START = 4.0
-
-
-@compiled
-def _positives(
-    points: Array, units: Array, shapes: Array, rates: Array
-) -> tuple[Array, Array, float, Array]:
-    """Return the positive parameters, their slopes, and their gamma prior with its gradient."""
-    values, slopes, gradient = np.empty(len(points)), np.empty(len(points)), np.empty(len(points))
-    total = 0.0
-    for j in range(len(points)):
-        root, rise = softplus(points[j])
-        values[j], slopes[j] = units[j] * root * root, 2 * units[j] * root * rise
-        scaled = rates[j] * values[j]
-        total += shapes[j] * math.log(scaled) - scaled - math.lgamma(shapes[j])
-        total += math.log(2 * rise / root)
-        gradient[j] = (2 * (shapes[j] - scaled) - 1) * rise / root + 1 - rise
-    return values, slopes, total, gradient
+from spikefactor.posterior.targets.target import Target
 
 
 class _Mean:
@@ -64,7 +44,7 @@ class _Mean:
         return self._stretch(self._units * gradient)
 
 
-class Joint:
+class ExploratoryTarget(Target):
     """The density of a point: the loadings' coordinates, the noise, any ν − 2, and any mean."""
 
     def __init__(self, model: pm.Model, start: Start) -> None:
@@ -100,14 +80,14 @@ class Joint:
         coordinates, count = point[: self._split], self._noise_count
         loadings, log_jacobian = unfold(coordinates, *self._axes)
         prior, by_prior = matrix_t(loadings, self._data["loading_scales"], LOADING_DF)
-        values, slopes, gammas, by_rest = _positives(point[self._split : self._end], *self._gammas)
+        values, slopes, gammas, by_rest = positives(point[self._split : self._end], *self._gammas)
         noise = values[:count] if count > 1 else values[:1].repeat(self._shape[0])
         df = values[-1] + 2 if self._heavy else math.inf
         value, by_loadings, by_noise, by_df, *by_mean = self._likelihood(loadings, noise, df, point)
         if count == 1 or self._heavy:
             by_noise = np.append(by_noise if count > 1 else by_noise.sum(), [by_df] * self._heavy)
         by_coordinates = pull_back(by_loadings + by_prior, 1.0, coordinates, *self._axes)
-        total = value + prior + log_jacobian + self._constant + gammas
+        total = value + prior + log_jacobian + self._constant + gammas.sum()
         return total, np.concatenate((by_coordinates, by_rest + slopes * by_noise, *by_mean))
 
     def _likelihood(
@@ -132,7 +112,7 @@ class Joint:
         values = np.empty((len(points), self._end - self._split))
         for at, point in enumerate(points):
             loadings[at] = unfold(point[: self._split], *self._axes)[0]
-            values[at] = _positives(point[self._split : self._end], *self._gammas)[0]
+            values[at] = positives(point[self._split : self._end], *self._gammas)[0]
         noise = values[:, : self._noise_count]
         named = {"raw_loadings": loadings, "noise": noise}
         if self._mean:

@@ -1,13 +1,13 @@
 """Any model on the factor distributions as a compiled density, and the modes that it has."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.graph import graph_replace
-from scipy.optimize import minimize
 
 from spikefactor.factor.estimators.ml import fit_ml
 from spikefactor.models.distributions import FactorNormalRV
@@ -17,12 +17,12 @@ from spikefactor.models.kernels.ops import UNCOMPILED, unfolded
 from spikefactor.models.starts import DISTINCT, NEGLIGIBLE, Start, rival_starts
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.linalg.spectra import largest_identified_k
-from spikefactor.posterior.chains.model_graph import ModelGraph, Variables
-from spikefactor.posterior.chains.symmetry import Symmetry
+from spikefactor.posterior.targets.model_graph import ModelGraph, Variables
+from spikefactor.posterior.targets.symmetry import Symmetry
+from spikefactor.posterior.targets.target import Target
 
-# Modes are sought from this many starts, each for this many steps.
+# Modes are sought from this many starts.
 SEARCHES = 8
-SEARCH_STEPS = 500
 # A search that ends on a steeper slope than this has run into a funnel, and found no mode.
 FLAT = 0.1
 # Optima whose log-densities are this close are the same but for the factors' signs and order.
@@ -31,12 +31,14 @@ EQUAL = 0.01
 APART = 3.0
 
 
-class CompiledModel:
+class GraphTarget(Target):
     """The density of a model's unconstrained values, laid end to end.
 
     Each variable in `starts` is a matrix that the model leaves free to rotate. It is replaced by
     its coordinates in that start's axes, which fixes the rotation.
     """
+
+    is_scaled = False
 
     def __init__(self, graph: ModelGraph, starts: dict[str, Start]) -> None:
         self.graph, self._axes = graph, {name: start.axes() for name, start in starts.items()}
@@ -58,6 +60,10 @@ class CompiledModel:
     def __call__(self, point: Array) -> tuple[float, Array]:
         """Return the log-density and its gradient."""
         return self.density(point)
+
+    def for_nutpie(self, centre: Array, root: Array, start: Callable[[int], Array]) -> Any:
+        """Return nutpie's model, which it calls without Python."""
+        return self.density.for_nutpie(centre, root, start)
 
     def random_start(self, seed: int) -> Array:
         """Return PyMC's start, with its jitter."""
@@ -83,17 +89,18 @@ class CompiledModel:
         starts = [self.random_start(seed) for seed in rng.integers(2**31, size=SEARCHES)]
         # Positive starts tend to end in the conventional signs.
         starts[::2] = np.abs(starts[::2])
-        ends = [self._search(start) for start in (starts[:2] if self._axes else starts)]
-        ends = sorted((end for end in ends if np.abs(end.jac).max() < FLAT), key=lambda it: it.fun)
-        if not (ends and self.graph.structures and np.isfinite(ends[0].fun)):
-            return [end.x for end in ends[:1] if np.isfinite(end.fun)]
-        ends = [end for end in ends if end.fun < ends[0].fun + NEGLIGIBLE]
-        shares, positive = self._labels(np.array([end.x for end in ends]))
+        ends = np.array([self.climb(start) for start in (starts[:2] if self._axes else starts)])
+        heights, slopes = self.stacked(ends)
+        heights[~(np.abs(slopes).max(axis=1) < FLAT)] = -np.inf
+        if not (is_high := heights > heights.max() - NEGLIGIBLE).any():
+            return []
+        ends, heights = ends[is_high], heights[is_high]
+        shares, positive = self._labels(ends)
         kept: list[int] = []
-        for at in np.argsort([end.fun for end in ends] - EQUAL * positive):
+        for at in np.argsort(-heights - EQUAL * positive):
             if all(np.abs(shares[at] - shares[other]).max() > DISTINCT for other in kept):
                 kept.append(at)
-        return [ends[at].x for at in kept]
+        return list(ends[kept])
 
     def _labels(self, points: Array) -> tuple[Array, np.ndarray]:
         """Return each point's standardised uniquenesses, and its number of positive factors."""
@@ -108,16 +115,6 @@ class CompiledModel:
         shares, positive = (it.reshape(*chains.shape[:2], -1) for it in self._labels(flat))
         apart = np.ptp(shares.mean(axis=1), axis=0) > DISTINCT + APART * shares.std(axis=1).max(0)
         return flat if apart.any() else chains[positive.mean(axis=(1, 2)).argmax()]
-
-    def _search(self, start: Array) -> Any:
-        def loss(point: Array) -> tuple[float, Array]:
-            value, gradient = self.density(point)
-            return min(-value, np.finfo(np.float32).max.item()), -gradient
-
-        options = {"maxiter": SEARCH_STEPS, "ftol": 0, "gtol": FLAT / 10}
-        end = minimize(loss, start, jac=True, method="L-BFGS-B", options=options)
-        end.fun = -self.density(end.x)[0]
-        return end
 
 
 def free_matrix(symmetry: Symmetry, free: Variables, shape: tuple[int, ...]) -> str | None:

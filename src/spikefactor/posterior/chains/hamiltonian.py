@@ -1,0 +1,117 @@
+"""Hamiltonian Monte Carlo for a density close to a standard normal, with all chains in step.
+
+Under a standard normal, the position and the momentum rotate into each other, and forget their
+start after a quarter of a turn. So a path needs none of the search that NUTS makes. Each step makes
+that rotation exactly, and adds only what the gradient has beyond the normal's (Shahbaba, Lan,
+Johnson and Neal 2014), so that one or two steps are often enough.
+
+Steps that suit the bulk fail in a narrow tail. A path that fails badly is therefore tried again in
+shorter steps. That keeps the law if the long steps fail on the way back too: the retry is accepted
+with the chance e^−ΔH (1 − α′)/(1 − α), where α and α′ are the long steps' chances each way (delayed
+rejection: Modi, Barnett and Carpenter 2024).
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import xarray as xr
+
+from spikefactor.numerics.arrays import Array
+from spikefactor.posterior.cost import Effort
+
+type Density = Callable[[Array], tuple[Array, Array]]
+# Each chain's position, momentum, log-density and gradient.
+type State = tuple[Array, Array, Array, Array]
+
+# A path's length in time is drawn between these, so that no direction returns to its start.
+SHORTEST, LONGEST = 1.3, 2.4
+# A density is left to NUTS if it needs shorter steps than this, or if some coordinate or its
+# size correlates more than this from one draw to the next.
+SHORTEST_STEP, STICKY = 0.15, 0.7
+# A rejection here loses a whole path, which it does not in NUTS. So this share of them is allowed.
+REJECTIONS = 0.5
+# A path with less than this chance is tried again, in this many times the steps.
+FAILED, FINER = 0.3, 5
+# An error in the energy beyond this is a divergence, as in Stan.
+DIVERGENT = 1000.0
+STATISTICS = "logp", "energy", "acceptance_rate", "n_steps", "step_size", "diverging"
+
+
+@np.errstate(all="ignore")
+def hamiltonian_chains(
+    density: Density, size: int, effort: Effort, rng: np.random.Generator
+) -> tuple[Array, xr.Dataset] | None:
+    """Return points and ArviZ's `sample_stats`, or None if the density is too far from normal.
+
+    The chains start more widely spread than the density is. While tuning, the step follows the
+    acceptance rate, and the normal's centre the mean of z + ∇log p(z), which is that of z.
+    """
+    point = rng.uniform(-2, 2, (effort.chains, size))
+    value, gradient = density(point)
+    wanted = 1 - REJECTIONS * (1 - effort.target_accept)
+    longest_step, centre, records = 0.5, np.zeros(size), []
+    for iteration in range(effort.tune + effort.draws):
+        duration = rng.uniform(SHORTEST, LONGEST)
+        count = int(duration / longest_step) + 1
+        path = partial(_path, density, centre, duration)
+        start = point, rng.standard_normal(point.shape), value, gradient
+        end, ratio = path(count, start)
+        chance = np.exp(np.minimum(ratio, 0))
+        is_taken = rng.random(effort.chains) < chance
+        if len(again := np.flatnonzero(~is_taken & (chance < FAILED))):
+            finer, ratio[again] = path(FINER * count, tuple(each[again] for each in start))
+            back = np.exp(path(count, finer)[1])
+            odds = np.exp(ratio[again]) * (back < FAILED) * (1 - back) / (1 - chance[again])
+            is_taken[again] = rng.random(len(again)) < odds
+            for each, retried in zip(end, finer, strict=True):
+                each[again] = retried
+        point, gradient = np.where(is_taken[:, None], end[::3], start[::3])
+        value = np.where(is_taken, end[2], value)
+        if iteration < effort.tune:
+            gain = (iteration + 10) ** -0.6
+            longest_step *= math.exp(2 * gain * (chance.mean() - wanted))
+            longest_step = min(longest_step, LONGEST)
+            centre = centre + gain * (np.mean(point + gradient, axis=0) - centre)
+            if not longest_step > SHORTEST_STEP:
+                return None
+        elif ratio.min() < -DIVERGENT:
+            return None
+        else:
+            records.append((point, value, _energy(start), chance, count, duration / count, False))
+    points, *columns = map(np.array, zip(*records, strict=True))
+    if max(_autocorrelation(points), _autocorrelation(np.abs(points - centre))) > STICKY:
+        return None
+    shape = effort.chains, effort.draws
+    statistics = {
+        name: (("chain", "draw"), np.broadcast_to(each.T, shape).copy())
+        for name, each in zip(STATISTICS, columns, strict=True)
+    }
+    coords = {"chain": range(effort.chains), "draw": range(effort.draws)}
+    return points.swapaxes(0, 1), xr.Dataset(statistics, coords)
+
+
+def _path(
+    density: Density, centre: Array, duration: float, count: int, start: tuple[Array, ...]
+) -> tuple[State, Array]:
+    """Return the path's end, facing back, and the energy that it has lost."""
+    (point, momentum, value, gradient), step = start, duration / count
+    offset, cosine, sine = point - centre, math.cos(step), math.sin(step)
+    for _ in range(count):
+        momentum = momentum + step / 2 * (gradient + offset)
+        offset, momentum = cosine * offset + sine * momentum, cosine * momentum - sine * offset
+        value, gradient = density(centre + offset)
+        momentum += step / 2 * (gradient + offset)
+    end = centre + offset, -momentum, value, gradient
+    return end, np.fmax(_energy(start) - _energy(end), -np.inf)
+
+
+def _energy(state: tuple[Array, ...]) -> Array:
+    return np.vecdot(state[1], state[1]) / 2 - state[2]
+
+
+def _autocorrelation(series: Array) -> float:
+    """Return the largest at lag one, for an array over draws, chains and quantities."""
+    jumps = (np.diff(series, axis=0) ** 2).mean(axis=(0, 1))
+    return float(1 - np.min(jumps / series.var(axis=(0, 1))) / 2)

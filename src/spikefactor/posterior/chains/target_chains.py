@@ -1,0 +1,119 @@
+"""Draw chains from a target: where they start, in which coordinates they move, and by what rule."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from spikefactor.numerics.arrays import Array
+from spikefactor.posterior.chains.hamiltonian import hamiltonian_chains
+from spikefactor.posterior.chains.whitening import Whitening, from_curvature
+from spikefactor.posterior.cost import Effort
+from spikefactor.posterior.targets.graph_target import GraphTarget
+from spikefactor.posterior.targets.target import Target
+
+# Beyond this many parameters, the products with a square matrix cost more than they save. NUTS
+# takes more of them, and one chain at a time.
+MOST_WHITENED, MOST_WHITENED_FOR_NUTS = 1500, 600
+# Chains start this many standard deviations from a mode, or this far where those are unknown.
+SPREAD, UNSCALED_SPREAD = 2.0, 0.1
+# A density without a mode is first explored by these chains.
+PILOT = Effort(draws=32, tune=150)
+
+
+def draw_chains(
+    target: Target,
+    start: Array | None,
+    effort: Effort,
+    rng: np.random.Generator,
+    *,
+    is_repeat: bool,
+    is_slow: bool,
+    progress: bool,
+) -> tuple[Array, xr.Dataset]:
+    """Return points over chains and draws, and their statistics.
+
+    The posterior is whitened at the mode near `start`. If that makes it nearly normal, it is
+    sampled by paths of fixed length, and otherwise by NUTS. Threads take turns at the interpreter,
+    so the chains run in parallel only if the gradient `is_slow` or needs no Python.
+    """
+    cores = min(effort.chains, os.cpu_count() or 1)
+    is_small, whitening = target.size <= MOST_WHITENED_FOR_NUTS, Whitening()
+    options: dict[str, Any] = {
+        "cores": cores if is_slow or isinstance(target, GraphTarget) else 1,
+        "progress_bar": progress,
+        # A repeat follows trouble, such as a ridge, that the curvature at the mode does not show.
+        "adaptation": "low_rank" if is_repeat and is_small else "diag",
+    }
+    if start is None:
+        assert isinstance(target, GraphTarget)
+        scattered = np.abs([target.random_start(seed) for seed in range(PILOT.draws)])
+        pilot, _ = _nuts(target, whitening, _among(scattered), PILOT, rng, progress_bar=False)
+        pilot = target.in_one_labelling(pilot)
+        return _nuts(target, whitening, _among(pilot), effort, rng, **options)
+    if is_small or (target.size <= MOST_WHITENED and not is_repeat):
+        whitening = from_curvature(target, target.climb(start))
+        suits = whitening.suits(target)
+        if suits and not is_repeat:
+            with ThreadPoolExecutor(cores) as pool:
+                found = _by_paths(target, whitening, effort, rng, pool.map if is_slow else map)
+            if found:
+                return found
+        if is_small and (suits or target.is_scaled):
+            return _nuts(target, whitening, _around(0 * start, SPREAD), effort, rng, **options)
+    around = _around(start, SPREAD if target.is_scaled else UNSCALED_SPREAD)
+    return _nuts(target, Whitening(), around, effort, rng, **options)
+
+
+def _around(middle: Array, spread: float) -> Callable[[int], Array]:
+    return lambda seed: np.random.default_rng(seed).uniform(middle - spread, middle + spread)
+
+
+def _among(points: Array) -> Callable[[int], Array]:
+    return lambda seed: points[seed % len(points)].copy()
+
+
+def _by_paths(
+    target: Target, whitening: Whitening, effort: Effort, rng: np.random.Generator, mapping: Any
+) -> tuple[Array, xr.Dataset] | None:
+    def whitened(white: Array) -> tuple[Array, Array]:
+        values, gradients = target.stacked(whitening(white), mapping)
+        return values, gradients @ whitening.root.T
+
+    found = hamiltonian_chains(whitened, target.size, effort, rng)
+    return found and (whitening(found[0]), found[1])
+
+
+def _nuts(
+    target: Target,
+    whitening: Whitening,
+    start: Callable[[int], Array],
+    effort: Effort,
+    rng: np.random.Generator,
+    **options: Any,
+) -> tuple[Array, xr.Dataset]:
+    """Return nutpie's points and statistics.
+
+    It is waited for here, since its own wait answers Ctrl-C with the draws that it has so far.
+    """
+    import nutpie
+
+    running = nutpie.sample(
+        target.for_nutpie(*whitening, start),
+        blocking=False,
+        save_warmup=False,
+        **effort._asdict(),
+        **options,
+        seed=int(rng.integers(2**63)),
+    )
+    try:
+        trace = running.wait()
+    except KeyboardInterrupt:
+        running.cancel()
+        raise
+    found = trace["sample_stats"].to_dataset()
+    kept = [name for name, it in found.items() if it.ndim == 2 and it.dtype != "O"]
+    return whitening(trace["posterior"]["point"].values), found[kept]

@@ -1,0 +1,1 @@
+"""What a posterior says about the rows that it was fitted to."""

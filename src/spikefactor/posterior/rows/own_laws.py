@@ -1,0 +1,103 @@
+"""What the factor distributions of a model that a user built or changed say about its rows."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from spikefactor.errors import list_names
+from spikefactor.factor.labels import BETWEEN_FACTORS, PATTERN, factor_names
+from spikefactor.models.distributions import (
+    FactorNormalRV,
+    factor_variables,
+    is_correlated,
+    parameters_of,
+)
+from spikefactor.models.kernels.ops import known_value
+from spikefactor.notes import Kind, Note
+from spikefactor.numerics.student_t import LOWEST_DF, variance_ratio
+from spikefactor.posterior.chains.sampler import Sampler, flat_variables
+from spikefactor.posterior.rows.row_law import thinned
+
+# A feature's mean is off if it misses by this share of its sd, and by this many standard errors.
+OFF_SHARE, OFF_ERRORS = 0.25, 5.0
+
+
+def _observed(sampler: Sampler) -> list[tuple[Any, Any]]:
+    """Return each table that has one law for all rows but for the mean, with its variable."""
+    model = sampler.model
+    return [
+        (each, model.rvs_to_values[each])
+        for each in factor_variables(model)
+        if each in model.observed_RVs and isinstance(each.owner.op, FactorNormalRV)
+        if model.rvs_to_values[each].ndim == parameters_of(each)[0].ndim == 2
+    ]
+
+
+def _features(sampler: Sampler, variable: Any, p: int) -> list[Any]:
+    """Return the names of a table's columns: its dimension's, its own, or the features'."""
+    model = sampler.model
+    dimension = (model.named_vars_to_dims.get(variable.name) or [None])[-1]
+    own = getattr(model.rvs_to_values[variable].tag, "columns", None)
+    choices = model.coords.get(dimension), own, model.coords.get("feature"), range(p)
+    return next([*map(str, each)] for each in choices if each is not None and len(each) == p)
+
+
+def own_law(sampler: Sampler, posterior: xr.Dataset) -> dict[str, xr.Dataset]:
+    """Return some draws of the law of a row, for `predict`, if the model has just one.
+
+    They are the distribution's own parameters, whatever the user's variables are called.
+    """
+    if not (sampler.graph and len(factor_variables(sampler.model)) == len(_observed(sampler)) == 1):
+        return {}
+    [(variable, _)], few = _observed(sampler), thinned(posterior)
+    given = parameters_of(variable)[:5]
+    loadings, noise, mean, correlation, df = sampler.graph.evaluate(given, flat_variables(few))
+    count, p, k = loadings.shape
+    if mean.size > count * p or np.median(df) < LOWEST_DF:
+        return {}
+    df = np.maximum(df, LOWEST_DF)
+    inflation, units = np.array([*map(variance_ratio, df)])[:, None], sampler.settings.preprocessing
+    location, scale = (
+        (0, 1) if units is None else (units[it].values for it in ("location", "scale"))
+    )
+    arrays = {
+        "loadings": (PATTERN, loadings / np.reshape(scale, (-1, 1))),
+        "uniquenesses": (("feature",), noise * inflation / scale**2),
+        "intercepts": (("feature",), (mean.reshape(count, p) - location) / scale),
+        "factor_sd": (("factor",), np.sqrt(inflation).repeat(k, axis=1)),
+        "df": ((), df),
+    } | ({"factor_correlation": (BETWEEN_FACTORS, correlation)} if is_correlated(given[3]) else {})
+    factors = sampler.model.coords.get(sampler.symmetries[0].dimension) or factor_names(k)
+    law = xr.Dataset(
+        {name: (("chain", "draw", *dims), it[None]) for name, (dims, it) in arrays.items()},
+        {"feature": _features(sampler, variable, p), "factor": list(factors)},
+    )
+    plain = xr.Dataset(
+        {"location": ("feature", np.zeros(p)), "scale": ("feature", np.ones(p))},
+        {"feature": law["feature"]},
+        {"df": np.inf, "n_effective": np.inf},
+    )
+    return {"row_law": law, "preprocessing": plain if units is None else units}
+
+
+def notes_on_means(sampler: Sampler, posterior: xr.Dataset) -> list[Note]:
+    """Say if a model holds the rows' mean far from where it is, which a factor then takes up."""
+    if sampler.graph is None:
+        return []
+    free, notes = flat_variables(posterior.isel(chain=[0], draw=[0, -1])), []
+    for variable, table in _observed(sampler):
+        [(mean, other)] = sampler.graph.evaluate([parameters_of(variable)[2]], free)
+        if not np.array_equal(mean, other):
+            continue
+        errors = np.ma.masked_invalid(known_value(table) - mean)
+        limits = np.maximum(OFF_SHARE, OFF_ERRORS / np.sqrt(errors.count(axis=0).clip(1)))
+        is_off = np.ma.filled(np.abs(errors.mean(axis=0)) > limits * errors.std(axis=0), False)
+        if names := np.array(_features(sampler, variable, len(is_off)))[is_off].tolist():
+            text = (
+                f"The model holds the mean of {variable.name} far from the observed one in "
+                f"{list_names(names)}, so the loadings describe that distance too. Centre the "
+                "rows, give mu a prior, or build the model anew from these rows."
+            )
+            notes.append(Note(Kind.ASSUMPTION, text, names))
+    return notes

@@ -1,0 +1,54 @@
+"""What the samplers need of a log-posterior, and the search for its mode."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.optimize import minimize
+
+from spikefactor.models.kernels.internals import python_model
+from spikefactor.numerics.arrays import Array
+
+# The search for a mode ends after this many steps, or on a slope this slight.
+SEARCH_STEPS, LEVEL = 500, 0.01
+
+
+class Target(ABC):
+    """The log-density of a point of `size` numbers. If it `is_scaled`, each has an sd near one."""
+
+    size: int
+    is_scaled = True
+
+    @abstractmethod
+    def __call__(self, point: Array) -> tuple[float, Array]:
+        """Return the log-density and its gradient."""
+
+    @abstractmethod
+    def variables(self, points: Array) -> dict[str, Array]:
+        """Return the model's variables at each row of `points`."""
+
+    def stacked(self, points: Array, mapping: Callable[..., Any] = map) -> tuple[Array, Array]:
+        """Return the log-density and its gradient at each row, perhaps by a pool's `map`."""
+        values, gradients = zip(*mapping(self, points), strict=True)
+        return np.array(values), np.array(gradients)
+
+    def for_nutpie(self, centre: Array, root: Array, start: Callable[[int], Array]) -> Any:
+        """Return nutpie's model of z, where the point is centre + z · root, or z with no root."""
+
+        @np.errstate(all="ignore")
+        def whitened(white: Array) -> tuple[float, Array]:
+            value, gradient = self(centre + white.dot(root))
+            return value, root.dot(gradient)
+
+        return python_model(whitened if len(root) else self, self.size, start)
+
+    def climb(self, start: Array) -> Array:
+        """Return the point that a search for a mode reaches."""
+
+        def loss(point: Array) -> tuple[float, Array]:
+            value, gradient = self(point)
+            return min(-value, np.finfo(np.float32).max.item()), -gradient
+
+        options = {"maxiter": SEARCH_STEPS, "ftol": 0, "gtol": LEVEL}
+        return minimize(loss, start, jac=True, method="L-BFGS-B", options=options).x
