@@ -1,11 +1,12 @@
 """Whether the verdict of `analyze` fails when it should, passes when it should, and comes soon.
 
-    python benchmarks/verdicts.py wrong right [--replicates N] [--seed S] [--sampling-seconds T]
+    python benchmarks/verdicts.py wrong right [--unseen] [--replicates N] [--sampling-seconds T]
     python benchmarks/verdicts.py real --data FOLDER
     python benchmarks/verdicts.py speed --data FOLDER --release SRC
 
-`wrong` and `right` run the generators of structures.py. `speed` times this source beside the folder
-SRC of an earlier release, each in a new process with a warm cache.
+`wrong` and `right` run the generators of structures.py, or those of unseen_structures.py. `speed`
+times this source beside the folder SRC of an earlier release, each in a new process with a warm
+cache. Its `--tables` are files, or simulated ones such as 200x20000.
 """
 
 import argparse
@@ -18,16 +19,24 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from structures import RIGHT, WRONG
+import structures
+import unseen_structures
 from timing import print_table
 
 import spikefactor as sf
 from spikefactor.notes import Kind
 
-SIZES = {"wrong": (200, 400, 1000, 3000), "right": (100, 200, 400, 1000, 5000)}
+SIZES = (200, 400, 1000, 600, 5000)
 TIMED = """
 import sys, time, pandas as pd, pymc, spikefactor as sf
-data = sf.datasets.holzinger_swineford() if sys.argv[1] == "pupils" else pd.read_csv(sys.argv[1])
+if sys.argv[1] == "pupils":
+    data = sf.datasets.holzinger_swineford()
+elif sys.argv[1].endswith(".csv"):
+    data = pd.read_csv(sys.argv[1])
+else:
+    n, p = map(int, sys.argv[1].split("x"))
+    truth = sf.datasets.simple_structure(p, 10, 0.6)
+    data = sf.datasets.simulate_factor(n, truth, factor_correlation=0.3, random_seed=0).rows
 data = data.drop(columns=["gender", "education", "age"], errors="ignore")
 start = time.perf_counter(), time.process_time()
 sf.analyze(data, progressbar=False)
@@ -35,8 +44,8 @@ print(time.perf_counter() - start[0], time.process_time() - start[1])
 """
 
 
-def analyses(structure, part, arguments):
-    for replicate, n in enumerate(islice(cycle(SIZES[part]), arguments.replicates)):
+def analyses(structure, arguments):
+    for replicate, n in enumerate(islice(cycle(SIZES), arguments.replicates)):
         rng = np.random.default_rng([arguments.seed, replicate, *structure.__name__.encode()])
         rows, k = structure(rng, n)
         sample = sf.Sample.from_rows(pd.DataFrame(rows).add_prefix("x"), screen=False)
@@ -54,8 +63,8 @@ def reasons(analysis):
 
 def wrong(arguments):
     rows = []
-    for structure, names in WRONG.items():
-        found = [reasons(each) for _, each in analyses(structure, "wrong", arguments)]
+    for structure, names in arguments.kinds.WRONG.items():
+        found = [reasons(each) for _, each in analyses(structure, arguments)]
         others = Counter(each[0] for each in found if each and not names & set(each))
         rows.append(
             {
@@ -79,8 +88,8 @@ def right(arguments):
             "not robust": not analysis.robust,
             "reasons": ", ".join(reasons(analysis)),
         }
-        for structure in RIGHT
-        for n, analysis in analyses(structure, "right", arguments)
+        for structure in arguments.kinds.RIGHT
+        for n, analysis in analyses(structure, arguments)
     ).assign(all="all")
     for by in ("structure", "rows", "all"):
         groups = table.groupby(by, sort=False)
@@ -118,7 +127,7 @@ def speed(arguments):
     for name in arguments.tables:
         row = {"data": name}
         for label, source in sources.items():
-            table = name if name == "pupils" else str(arguments.data / name)
+            table = str(arguments.data / name) if name.endswith(".csv") else name
             environment = os.environ | {"PYTHONPATH": str(source)}
             printed = subprocess.check_output([sys.executable, "-c", TIMED, table], env=environment)
             row[f"{label}, s"], row[f"{label}, CPU s"] = map(float, printed.split())
@@ -132,6 +141,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=PARTS)
     parser.add_argument("--replicates", type=int, default=20)
+    parser.add_argument(
+        "--unseen", dest="kinds", action="store_const", const=unseen_structures, default=structures
+    )
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--sampling-seconds", type=float, default=100)
     parser.add_argument("--data", type=Path, help="folder with the data sets that are not embedded")

@@ -9,9 +9,7 @@ import xarray as xr
 from spikefactor.errors import list_names
 from spikefactor.notes import Note
 from spikefactor.results import Result, Section
-from spikefactor.robustness.checks.limits import (
-    Status,
-)
+from spikefactor.robustness.checks.limits import Status
 from spikefactor.robustness.wording import LOOKS
 
 MOST_NAMED = 4
@@ -109,7 +107,7 @@ class ModelCheck(Result):
             f"({each.size:.2f})"
             for each in self.minor_findings.values()
         ]
-        return [f"Beyond chance, but too slight to matter: {'; '.join(minor)}."] * bool(minor)
+        return [f"Minor findings, which pass: {'; '.join(minor)}."] * bool(minor)
 
     def to_pandas(self) -> pd.DataFrame:
         """Return a row for each check, with what its size measures."""

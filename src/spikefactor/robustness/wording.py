@@ -43,7 +43,7 @@ LOOKS = {
         "correlation between extreme answers", "share of rows", "extreme answers", line=True
     ),
     "curved features": Look("share of a feature's variance", "score", "residual"),
-    "heteroscedastic noise": Look("correlation of noise size and score", "score", "residual"),
+    "heteroscedastic noise": Look("correlation of noise size and score", "common part", "residual"),
     "careless rows": Look("share of rows", "distance if unrelated", "distance under the model"),
     "populations": Look("log-likelihood gained for each row", "score", "another score"),
     "circumplex": Look("evenness round a circle", "loading", "loading on another axis"),
@@ -223,7 +223,7 @@ FINDINGS = {
     "too few factors": Words(
         "there are too few factors",
         "There are too few factors: the residual correlations hold another, with loadings of "
-        "{size:.2f} or more on {features}. Items with a shared passage or stem do that too.",
+        "{size:.2f} or more on {features}. If those share a stem, it is local dependence.",
         "Run analyze(data, k={more}), and see compare_levels(data).",
     ),
     "two-feature factor": Words(

@@ -7,18 +7,20 @@ from spikefactor.numerics.arrays import Array
 from spikefactor.robustness.checks.decomposition import (
     FEATURES_PER_PLACE,
     TINY,
-    Decomposition,
     largest,
 )
+from spikefactor.robustness.checks.principal_curve import strongest_path
 from spikefactor.robustness.checks.replicates import Measurement, Specimen
 
 # A factor needs three features to be identified, so its third largest loading is its size.
 FEATURES_OF_A_FACTOR = 3
 # Among many features a few odd ones change nothing, so one is passed over for each so many.
 FEATURES_PER_EXCEPTION = 50
-# Dependent pairs matter if they alone give this root mean square over all pairs, or if one is this
-# strong and leaving out one of each moves another feature's loadings this far.
-WIDESPREAD, STRONG, DISTORTING = 0.036, 0.5, 0.12
+# Dependent pairs matter if they alone give this root mean square over all pairs, or if more than
+# one pair in so many shares a quarter of its noise.
+WIDESPREAD, STRONG, PAIRS_PER_EXCEPTION = 0.036, 0.5, 600
+# Or if they are this many times any other pair. A model that is merely rough has no such step.
+CLEAR_STEP = 2.0
 PAIRS_NAMED = 4
 # Pairs whose test statistics are within this share of the best explain the misfit about as well.
 RIVAL_SHARE = 0.7
@@ -56,7 +58,7 @@ def further_factor(table: Specimen) -> Measurement:
     shared = np.partition(np.abs(fit.leftover(k)), -2, axis=1)[:, -2]
     loadings = np.sqrt(np.minimum(gained / fit.noise(k), shared).clip(0))
     ordered = np.sort(loadings)[::-1]
-    place = FEATURES_OF_A_FACTOR - 1 + table.p // FEATURES_PER_PLACE
+    place = FEATURES_OF_A_FACTOR - 1 + table.p // FEATURES_PER_EXCEPTION
     return Measurement(
         ordered[place], np.arange(1.0, len(kept) + 1), ordered, kept[largest(loadings)]
     )
@@ -70,7 +72,7 @@ def dependent_pairs(table: Specimen) -> Measurement:
     I = QᵢᵢQⱼⱼ + Qᵢⱼ² − 2gᵀ(Q∘Q)⁻¹g and g = Qᵢ∘Qⱼ (the expected parameter change of Saris, Satorra
     and Sörbom 1987). Only the entries i and j of g are kept, the others being small.
 
-    Pairs do not matter if they are few among many features, and bend no loading.
+    Pairs do not matter if they are few, not strong, and only the largest of many small residuals.
     """
     fit, p = table.ranks, table.p
     basis = np.linalg.qr(fit.fit(table.k)).Q
@@ -90,13 +92,17 @@ def dependent_pairs(table: Specimen) -> Measurement:
     pairs = pairs[np.argsort(-freed[pairs])]
     value = freed[pairs].max(initial=0)
     pairs = pairs[freed[pairs] >= min(DEPENDENT, value)]
+    members = np.append(i[pairs], j[pairs])
+    rest = np.abs(shown[~np.isin(i, members) & ~np.isin(j, members)]).max(initial=0)
+    stands_apart = freed[pairs].sum() > CLEAR_STEP * rest * len(pairs)
+    is_strong = np.count_nonzero(freed[pairs] > STRONG) > len(freed) // PAIRS_PER_EXCEPTION
     is_widespread = np.sqrt((freed[pairs] ** 2).sum() / len(freed)) > WIDESPREAD
     return Measurement(
         value,
         fit.correlation[i, j],
         shown,
         np.column_stack([i[pairs], j[pairs]])[:PAIRS_NAMED].ravel(),
-        matters=bool(is_widespread or (value > STRONG and _shift(fit, j[pairs]) > DISTORTING)),
+        matters=bool(is_widespread or is_strong or stands_apart),
     )
 
 
@@ -108,15 +114,6 @@ def _disjoint(pairs: np.ndarray, evidence: Array, correlations: Array) -> np.nda
         taken.append(rivals[np.abs(correlations[rivals]).argmax()])
         left = left[~np.isin(pairs[left], pairs[taken[-1]]).any(axis=1)]
     return np.array(taken, int)
-
-
-def _shift(fit: Decomposition, dropped: np.ndarray) -> float:
-    """Return how far any feature's loadings move when these others are left out."""
-    kept = np.delete(np.arange(len(fit.correlation)), dropped)
-    if len(kept) <= fit.k:
-        return np.inf
-    before, after = fit.fit(fit.k)[kept], fit.of_features(kept).fit(fit.k)
-    return float(np.linalg.norm(after @ procrustes(after, before) - before, axis=1).max())
 
 
 def duplicate_features(table: Specimen) -> Measurement:
@@ -153,7 +150,7 @@ def chain(table: Specimen) -> Measurement:
     precision = np.linalg.pinv(table.ranks.correlation, hermitian=True)
     scale = np.sqrt(np.abs(precision.diagonal())).clip(np.finfo(float).eps)
     partial = np.abs(precision / scale / scale[:, None]) - np.eye(p)
-    path = _strongest_path(partial)
+    path = strongest_path(partial)
     partial = partial[np.ix_(path, path)]
     links, others = partial.diagonal(1), partial[np.triu_indices(p, 2)]
     weakest = np.sort(links)[p // FEATURES_PER_PLACE]
@@ -162,17 +159,3 @@ def chain(table: Specimen) -> Measurement:
     kind = "circumplex" if partial[0, -1] > weakest / 2 else "simplex"
     ordered = table.ranks.correlation[path[i], path[j]]
     return Measurement(value, (j - i).astype(float), ordered, path, kind=kind)
-
-
-def _strongest_path(strengths: Array) -> np.ndarray:
-    """Join the strongest pairs in turn, wherever both are ends of different paths."""
-    paths = {each: [each] for each in range(len(strengths))}
-    i, j = np.triu_indices(len(strengths), 1)
-    order = np.argsort(-strengths[i, j])
-    joined = [0]
-    for a, b in zip(i[order].tolist(), j[order].tolist(), strict=True):
-        if a in paths and b in paths and paths[a] is not paths[b]:
-            left, right = paths.pop(a), paths.pop(b)
-            joined = left[:: 1 if left[-1] == a else -1] + right[:: 1 if right[0] == b else -1]
-            paths[joined[0]] = paths[joined[-1]] = joined
-    return np.array(joined)

@@ -1,7 +1,6 @@
 """Checks for relations that are not linear, and for noise whose size depends on the factors."""
 
 import numpy as np
-from scipy.special import softmax
 
 from spikefactor.numerics.arrays import DEFAULT_SEED, Array
 from spikefactor.numerics.linalg.gram import unit_columns
@@ -12,8 +11,9 @@ from spikefactor.robustness.checks.decomposition import (
     Decomposition,
     largest,
 )
+from spikefactor.robustness.checks.principal_curve import fit_curve
 from spikefactor.robustness.checks.replicates import Measurement, Specimen
-from spikefactor.robustness.checks.subgroups import MIXTURE_STEPS, clusters
+from spikefactor.robustness.checks.subgroups import clusters, two_classes
 
 # Quadratic terms grow with the square of the axes, so only the leading ones get them.
 MOST_CURVED_AXES = 7
@@ -24,27 +24,31 @@ SEARCH_REACHES, TRIALS, KEPT = (1.0, 0.5, 0.3, 0.15), 48, 4
 # A curve needs a factor of this many times the noise's largest eigenvalue, and this share of it.
 # The last is the least that it leaves in the ranks.
 CLEAR_STRENGTH, LEAST_BEND, FAINT_BEND = 1.5, 0.25, 0.1
-# Skewed factors fill a wedge, of which a curve explains two thirds. A true curve explains all.
-ON_CURVE = 0.8
-# The grid of true scores, and the variance that its coarseness adds.
-NODES, NODE_VARIANCE = np.linspace(-2.6, 2.6, 15), 0.02
-# Three clusters lie on a parabola too. A valley this deep says that they are clusters.
-DEEP_VALLEY = 0.22
-# The angles tried in the plane of two factors, and the degree of the polynomial fitted at each.
-ANGLES, DEGREE = np.linspace(0, np.pi, 24, endpoint=False), 4
+# Skewed factors fill a wedge, of which a curve explains up to four fifths, and a product up to
+# a half. A true one explains all.
+ON_CURVE, LEAST_PRODUCT = 0.85, 0.6
+# A curve can pass through clusters too, and its rows can pile up at its ends. Only clusters have a
+# valley this deep.
+DEEP_VALLEY = 0.42
 
 
 def curve(table: Specimen) -> Measurement:
-    """Measure the share of one factor that is a function of another, or the product of two.
+    """Measure the share of one factor that is a function of others.
 
-    The share is corrected for the unreliability of the scores.
+    Either all k factors follow one latent variable, or one is the square or product of others.
     """
     found = [_square_or_product(table.ranks, table.k + 1, table.n)]
-    if table.k == 2:
-        found.append(_polynomial(table.ranks, table.n))
-    best = max(found, key=lambda each: (each.is_clear, each.value))
-    is_clear = best.is_clear and clusters(table).value < DEEP_VALLEY
-    return best._replace(value=max(each.value for each in found), is_clear=is_clear)
+    # A skewed factor bends the normal scores, but not the values.
+    if found[0].is_clear:
+        found = [
+            found[0]._replace(is_clear=_square_or_product(table.raw, table.k + 1, table.n).is_clear)
+        ]
+    if 2 <= table.k <= MOST_CURVED_AXES:
+        found.append(_one_variable(table.ranks, table.n))
+    clear = [each for each in found if each.is_clear]
+    is_clear = bool(clear) and not _is_grouped(table)
+    value = max(each.value for each in found)
+    return (clear or found)[-1]._replace(value=value, is_clear=is_clear)
 
 
 def curved_values(table: Specimen) -> Measurement:
@@ -53,25 +57,23 @@ def curved_values(table: Specimen) -> Measurement:
     A bend that keeps the order is faint in the ranks, and still gives the values a second factor.
     Skewed features with two true factors leave no trace of one in the ranks.
     """
-    found = _square_or_product(table.raw, 2, table.n)
+    found = _one_variable(table.raw, table.n)
     is_clear = found.is_clear and _square_or_product(table.ranks, 2, table.n).value > FAINT_BEND
-    return found._replace(is_clear=is_clear and clusters(table).value < DEEP_VALLEY)
+    return found._replace(is_clear=is_clear and not _is_grouped(table))
 
 
-def _polynomial(fit: Decomposition, n: float) -> Measurement:
-    """Find the direction in the plane of two factors that is most a polynomial of the other."""
-    along = np.array([np.cos(ANGLES), np.sin(ANGLES)])
-    across = np.array([-along[1], along[0]])
-    x, y = (fit.scores[:, :2] @ along).T, (fit.scores[:, :2] @ across).T
-    held = x.clip(NODES[0], NODES[-1])
-    basis = np.linalg.qr(np.polynomial.polynomial.polyvander(held, DEGREE)).Q
-    true_x, true_y = (fit.reliability[:2] @ each**2 for each in (along, across))
-    shares = ((y[:, None] @ basis)[:, 0, 2:] ** 2).sum(axis=1) / y.shape[1] / (true_y * true_x**2)
-    best = shares.argmax()
-    is_clear = _is_strong(fit, across[:, best], shares[best], n)
-    is_clear = is_clear and _share_on_curve(x[best], y[best], true_x[best], true_y[best]) > ON_CURVE
-    features = fit.leading_features(across[:, best])
-    return Measurement(shares[best], x[best], y[best], features, kind="curve", is_clear=is_clear)
+def _is_grouped(table: Specimen) -> bool:
+    return clusters(table).value > DEEP_VALLEY or two_classes(table).is_clear
+
+
+def _one_variable(fit: Decomposition, n: float) -> Measurement:
+    """Fit a curve to all the scores. A gain g is what explaining the share 1 − e^(−2g) gives."""
+    found = fit_curve((fit.scores * np.sqrt(fit.axes[0].clip(1)))[:, : fit.k])
+    last = np.eye(fit.k)[-1]
+    share = -np.expm1(-2 * found.gain)
+    is_clear = found.share > ON_CURVE and _is_strong(fit, last, share, n)
+    x, y = fit.scores[:, :2].T
+    return Measurement(share, x, y, fit.leading_features(last), kind="curve", is_clear=is_clear)
 
 
 def _is_strong(fit: Decomposition, direction: Array, share: float, n: float) -> bool:
@@ -107,10 +109,10 @@ def _square_or_product(fit: Decomposition, axes: int, n: float) -> Measurement:
     y, weights = scores @ directions[0], directions[0] ** 2
     is_clear = _is_strong(fit, directions[0], float(shares.max()), n)
     if is_product:
-        x = products @ forms[1, 0].ravel() / 2
+        x, is_clear = products @ forms[1, 0].ravel() / 2, is_clear and shares.max() > LEAST_PRODUCT
     elif is_clear:
-        reliabilities = (each @ fit.reliability[:m] for each in (forms[0, 0].diagonal(), weights))
-        is_clear = _share_on_curve(x, y, *reliabilities) > ON_CURVE
+        noise = np.array([forms[0, 0].diagonal(), weights]) @ (1 / fit.axes[0][:m].clip(1))
+        is_clear = fit_curve(np.column_stack([x, y]) / np.sqrt(noise)).share > ON_CURVE
     return Measurement(
         float(shares.max()),
         x,
@@ -119,22 +121,6 @@ def _square_or_product(fit: Decomposition, axes: int, n: float) -> Measurement:
         kind="interaction" if is_product else "curve",
         is_clear=bool(is_clear),
     )
-
-
-def _share_on_curve(x: Array, y: Array, reliability_x: float, reliability_y: float) -> float:
-    """Return the share of y's true variance that any function of the true x explains.
-
-    The true x takes the values of a grid, whose weights and heights EM estimates.
-    """
-    nodes = NODES * np.sqrt(reliability_x)
-    closeness = -((x[:, None] - nodes) ** 2) / (2 * max(1 - reliability_x, NODE_VARIANCE))
-    heights, weights, left = np.polyval(np.polyfit(x, y, 2), nodes), np.exp(-(nodes**2) / 2), 1.0
-    for _ in range(MIXTURE_STEPS):
-        shares = softmax(closeness - (y[:, None] - heights) ** 2 / (2 * left) + np.log(weights), 1)
-        weights = shares.sum(axis=0) + TINY
-        heights = y @ shares / weights
-        left = max(np.vdot(shares, (y[:, None] - heights) ** 2) / len(y), 1 - reliability_y)
-    return (1 - left) / reliability_y
 
 
 def _quadratic_shares(
@@ -187,21 +173,26 @@ def _bends(fit: Decomposition) -> tuple[Array, Array]:
 
 
 def unequal_noise(table: Specimen) -> Measurement:
-    """Measure the correlation between the size of a feature's residual and the scores.
+    """Measure the correlation between the size of a feature's residual and the factors.
 
-    As with `curved_features`, only what the values and their normal scores share is counted.
+    The size may rise along a direction, and then only what the values and their normal scores share
+    is counted, as in `curved_features`. Or it may rise with the size of the feature's common part.
+    Heavy-tailed rows do that too, but not in their normal scores.
     """
-    fit, k = table.ranks, table.k
-    scores = fit.scores[:, :k].clip(-FURTHEST_SCORE, FURTHEST_SCORE)
-    ranks, raw = (_spread_slopes(each, scores) for each in (fit, table.raw))
+    fit = table.ranks
+    scores = fit.scores[:, : table.k].clip(-FURTHEST_SCORE, FURTHEST_SCORE)
+    common, noise = fit.scaled - fit.residuals, _sizes(fit.residuals, fit.seen)
+    ranks, raw = scores.T @ noise, scores.T @ _sizes(table.raw.residuals, fit.seen)
     direction = unit_columns(ranks + raw)
-    sizes = np.minimum(*(np.vecdot(each.T, direction.T) for each in (ranks, raw))).clip(0)
+    rising = np.minimum(*(np.vecdot(each.T, direction.T) for each in (ranks, raw)))
+    outward = np.vecdot(_sizes(common, fit.seen).T, noise.T)
+    sizes = np.maximum(rising / np.sqrt(len(scores)), outward).clip(0)
     worst = largest(sizes)
-    x = scores @ direction[:, worst[0]]
-    return Measurement(np.sqrt(np.mean(sizes**2)), x, fit.residuals[:, worst[0]], worst)
+    x, y = common[:, worst[0]], fit.residuals[:, worst[0]]
+    return Measurement(np.sqrt(np.mean(sizes**2)), x, y, worst)
 
 
-def _spread_slopes(fit: Decomposition, scores: Array) -> Array:
-    sizes = np.sqrt(np.abs(fit.residuals))
-    sizes = (sizes - sizes.sum(axis=0) / fit.seen.sum(axis=0).clip(1)) * fit.seen
-    return scores.T @ unit_columns(sizes) / np.sqrt(len(scores))
+def _sizes(values: Array, seen: np.ndarray) -> Array:
+    """Return the roots of the absolute values, in centred columns of length one."""
+    sizes = np.sqrt(np.abs(values)) * seen
+    return unit_columns((sizes - sizes.sum(axis=0) / seen.sum(axis=0).clip(1)) * seen)

@@ -19,7 +19,7 @@ FILLING_STEPS = 3
 EXTRA_AXES = 3
 # A uniqueness near zero would magnify its feature's residuals without bound. It is held at this
 # share of the median one, and above rounding.
-SMALLEST_SHARE_OF_MEDIAN, SMALLEST_UNIQUENESS = 0.25, 1e-6
+SMALLEST_SHARE_OF_MEDIAN, SMALLEST_UNIQUENESS = 0.4, 1e-6
 # Correcting for more unreliability than this would magnify chance.
 LEAST_RELIABILITY = 0.5
 # Among many features the very largest value is one to pass over, and one more for each so many.

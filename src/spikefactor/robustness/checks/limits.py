@@ -22,7 +22,7 @@ NEAR = 0.7
 # number, a third of the replicates are enough to say so.
 BEYOND, FAR_BEYOND = 3.5, 10.0
 # A further factor need only be this strong if the posterior over k also asks for it.
-PLAUSIBLE_FACTOR = 0.25
+PLAUSIBLE_FACTOR = 0.3
 # Constraints on the loadings, such as zeros, are held to this limit in place of the usual one.
 CONSTRAINED_GAP = 0.2
 # The posterior was fitted to the data and not to a replicate, so the replicates overstate how far
@@ -125,6 +125,11 @@ def _explored(least_k: int, most_k: float = np.inf, least_p: int = 4) -> Callabl
     )
 
 
+def _answers(data: Specimen, setting: Setting) -> bool:
+    """Whether the features may be a questionnaire's items."""
+    return _explored(1, least_p=8)(data, setting) and (data.values is None or data.categories > 0)
+
+
 MISFIT = frozenset({"local dependence", "too few factors", "poor fit", "loadings"})
 PATTERN = frozenset(
     {"circumplex", "simplex", "acquiescence", "method factor", "too many factors", "thin factor"}
@@ -157,7 +162,7 @@ CHECKS = {
         ALL | GROUPS,
     ),
     "clusters": Check(subgroups.clusters, 0.18, 1, _rows, ALL | GROUPS),
-    "latent classes": Check(subgroups.two_classes, 0.6, 1, _scores, ALL | GROUPS),
+    "latent classes": Check(subgroups.two_classes, 0.4, 1, _scores, ALL | GROUPS),
     "drift": Check(
         respondents.drift, 0.35, 1, _ordered, SYMPTOMS | {"dependent rows", "changing structure"}
     ),
@@ -166,8 +171,8 @@ CHECKS = {
         respondents.extreme_answers, 0.22, 1, lambda d, s: _items(d, s) and d.categories >= 4, SHAPE
     ),
     "curved features": Check(curves.curved_features, 0.1, 1, _scores, ALL),
-    "heteroscedastic noise": Check(curves.unequal_noise, 0.21, 2, _scores, SHAPE | {"poor fit"}),
-    "careless rows": Check(respondents.careless_rows, 0.07, 1, _scores, SHAPE),
+    "heteroscedastic noise": Check(curves.unequal_noise, 0.17, 2, _scores, SHAPE | {"poor fit"}),
+    "careless rows": Check(respondents.careless_rows, 0.07, 1, _scores, SHAPE - {"populations"}),
     "populations": Check(
         subgroups.populations, 0.03, 1, _scores, SYMPTOMS | {"changing structure"}
     ),
@@ -178,12 +183,12 @@ CHECKS = {
     "simplex": Check(
         correlations.chain, 0.15, 0, lambda d, _: 5 <= d.p <= min(d.n / 4, 100), MISFIT | PATTERN
     ),
-    "acquiescence": Check(patterns.acquiescence, 0.33, 0, _explored(1, least_p=8), PATTERN),
+    "acquiescence": Check(patterns.acquiescence, 0.3, 0, _answers, PATTERN),
     "too many factors": Check(patterns.surplus_factor, 1.0, 0, _explored(1), SYMPTOMS),
     "local dependence": Check(
         correlations.dependent_pairs, correlations.DEPENDENT, 2, _testable, SYMPTOMS
     ),
-    "method factor": Check(patterns.method_factor, 0.27, 0, _explored(2, least_p=9), PATTERN),
+    "method factor": Check(patterns.method_factor, 0.25, 0, _explored(2, least_p=9), PATTERN),
     "too few factors": Check(correlations.further_factor, 0.42, 2, _testable, MISFIT | PATTERN),
     "thin factor": Check(patterns.thin_factor, 0.55, 0, _explored(2)),
     "poor fit": Check(correlations.residual_correlations, 0.1, 2, _testable, MISFIT),

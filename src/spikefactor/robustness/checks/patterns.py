@@ -22,6 +22,8 @@ CLEAR_OF_NOISE = 0.7
 # Beside a method factor, a feature's second loading is under this share of its main one. In this
 # share of the method's features, the main loading is at least that share of the method's.
 SIMPLE, MOSTLY = 0.25, 0.8
+# Fewer features than this that share something are a testlet, and no method.
+FEWEST_OF_A_METHOD = 4
 # Acquiescence is sought if this share of the items have an opposite.
 BALANCED = 0.75
 # Opposite items correlate below zero by at least this share of like ones' correlation. With one
@@ -29,7 +31,7 @@ BALANCED = 0.75
 OPPOSED, OPPOSED_IF_SINGLE = 0.1, 0.55
 # The items have one kind of content if their cosines are this large on average.
 SINGLE_CONTENT = 0.65
-# The factors, with one more, hold this share of a vector of equal loadings.
+# The factors hold this share of a vector of equal loadings.
 HELD = 0.8
 # A circle's plane holds this share of the loadings' spread.
 IN_PLANE = 0.85
@@ -94,7 +96,7 @@ def method_factor(table: Specimen) -> Measurement:
             is_simple = np.median(second / main.clip(TINY)) < SIMPLE
             is_secondary = np.mean(main[members] > MOSTLY * np.abs(own[members])) >= MOSTLY
             homes = np.unique(others[members].argmax(axis=1))
-            if is_simple and is_secondary and len(members) >= 3 and len(homes) > 1:
+            if is_simple and is_secondary and len(members) >= FEWEST_OF_A_METHOD and len(homes) > 1:
                 step = own[is_high].mean() - own[~is_high].mean()
                 spread = np.std(own - step * is_high)
                 members = members[np.argsort(-np.abs(own[members]))]
@@ -105,24 +107,28 @@ def method_factor(table: Specimen) -> Measurement:
 def acquiescence(table: Specimen) -> Measurement:
     """Measure the loading of a tendency to agree with every item, whatever it says.
 
-    It needs items of opposite wording. If the content gives a pair ±c and agreeing gives a², then
-    like items correlate a² + c and opposite ones a² − c, so the mean of the two is a².
+    Some direction among the factors, with one more, then gives all items one loading. Any factors
+    have such a direction if no item is reversed, so in the other directions, the content, most
+    items must have an opposite.
     """
-    correlation, loadings = table.ranks.correlation, table.ranks.fit(table.k)
-    content = unit_columns((loadings - loadings.mean(axis=0)).T).T
-    cosines = content @ content.T - np.eye(table.p)
-    like, opposite = cosines > SAME_CONTENT, cosines < -SAME_CONTENT
-    if opposite.any(axis=0).mean() < BALANCED or not like.any():
-        return Measurement(0.0)
-    plus, minus = correlation[like].mean(), correlation[opposite].mean()
-    is_single = np.abs(cosines).mean() > SINGLE_CONTENT
-    chance = 1 / np.sqrt(table.n)
-    held = np.linalg.qr(table.ranks.fit(table.k + 1)).Q.sum(axis=0)
-    is_opposed = -minus > max(plus * (OPPOSED_IF_SINGLE if is_single else OPPOSED), chance)
-    if not is_opposed or held @ held < HELD * table.p:
-        return Measurement(0.0)
-    pairs = np.triu_indices(table.p, 1)
-    return Measurement(np.sqrt(max(float(plus + minus), 0) / 2), cosines[pairs], correlation[pairs])
+    correlation, pairs = table.ranks.correlation, np.triu_indices(table.p, 1)
+    for k in (table.k, table.k + 1):
+        loadings = table.ranks.fit(k)
+        direction = np.linalg.lstsq(loadings, np.ones(table.p))[0]
+        if k < 2 or np.mean(loadings @ direction) < HELD:
+            continue
+        agreeing = loadings @ direction / np.linalg.norm(direction)
+        content = unit_columns(
+            loadings.T - np.outer(direction, agreeing) / np.linalg.norm(direction)
+        )
+        cosines = content.T @ content - np.eye(table.p)
+        like, opposite = cosines > SAME_CONTENT, cosines < -SAME_CONTENT
+        if opposite.any(axis=0).mean() < BALANCED or not like.any():
+            continue
+        least = OPPOSED_IF_SINGLE if np.abs(cosines).mean() > SINGLE_CONTENT else OPPOSED
+        if -correlation[opposite].mean() > max(least * correlation[like].mean(), table.n**-0.5):
+            return Measurement(agreeing.mean(), cosines[pairs], correlation[pairs])
+    return Measurement(0.0)
 
 
 def circle(table: Specimen) -> Measurement:

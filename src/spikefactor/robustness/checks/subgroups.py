@@ -8,10 +8,11 @@ from scipy.special import expit
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.linalg.gram import unit_columns
 from spikefactor.robustness.checks.decomposition import TINY
+from spikefactor.robustness.checks.principal_curve import MIXTURE_STEPS
 from spikefactor.robustness.checks.replicates import Measurement, Specimen
 
-# Two-means and EM settle within these many steps wherever there are groups to find.
-SEARCH_STEPS, MIXTURE_STEPS = 8, 25
+# Two-means settles within this many steps wherever there are groups to find.
+SEARCH_STEPS = 8
 # The density of scores is smoothed over this many standard deviations, in bins of this width.
 BANDWIDTH, BIN_WIDTH, WIDEST = 0.2, 0.05, 8.0
 # The least share of the rows that makes a cluster, and a subgroup.
@@ -23,12 +24,15 @@ VALLEY_MARGIN = 1.5
 EXCLUSIVE, EXCLUSIVE_PER_SHIFT = 0.08, 0.3
 # A dimension is quiet in one law if it has this many times the variance in the other.
 QUIET = 2.0
+# A law lacks a factor if its scores vary less than this many times their noise. The rows at a
+# factor's floor do so too, but their mean is further than this from the others'.
+ABSENT, LEVEL = 1.3, 0.2
 # The gain by chance has a longer tail than a few replicates show, but stays below this in all.
-LEAST_GAIN = 18
+LEAST_GAIN = 16
 # The rows that each law is given in every direction.
 PRIOR_ROWS = 2
 # A factor is two-valued if it is nearer to that than to a uniform law.
-TWO_VALUED = 0.8
+TWO_VALUED = 0.88
 
 
 def _splitting_directions(scores: Array) -> Array:
@@ -117,8 +121,8 @@ def populations(table: Specimen) -> Measurement:
 
     Rows count only by their direction, so that heavy tails gain nothing: the mixture is of two
     angular Gaussian laws (Tyler 1987). A factor that is merely skewed or heavy-tailed gains too, so
-    nothing is counted unless each law has a dimension that is quiet in the other. Then the sizes
-    of the scores on those two dimensions correlate below zero.
+    nothing is counted unless one law lacks a factor, or each has a dimension that is quiet in the
+    other. Then the sizes of the scores on those two dimensions correlate below zero.
     """
     fit, p = table.ranks, table.p
     scores = fit.scores[:, : table.k + 1]
@@ -138,18 +142,22 @@ def populations(table: Specimen) -> Measurement:
     sizes = np.abs(scores @ axes)
     shift = np.linalg.norm(np.subtract(*(shares @ scores / (shares.sum(axis=1)[:, None] + TINY))))
     exclusion = -np.prod(unit_columns(sizes - sizes.mean(axis=0)), axis=1).sum()
-    is_exclusive = exclusion > EXCLUSIVE + EXCLUSIVE_PER_SHIFT * shift
-    is_exclusive &= shares.mean(axis=1).min() > SMALLEST_CLUSTER
-    is_exclusive &= (together - alone) * len(scores) > LEAST_GAIN
     ratios = eigvalsh(*scatters)
+    is_exclusive = exclusion > EXCLUSIVE + EXCLUSIVE_PER_SHIFT * shift
     is_exclusive &= min(1 / ratios[0], ratios[-1]) > QUIET
+    sizes = np.sqrt(fit.axes[0][: table.k])
+    weakest = np.linalg.eigvalsh(scatters[:, :-1, :-1] * np.outer(sizes, sizes)).min()
+    is_clear = (is_exclusive or (weakest < ABSENT and shift < LEVEL)) and (
+        shares.mean(axis=1).min() > SMALLEST_CLUSTER
+        and (together - alone) * len(scores) > LEAST_GAIN
+    )
     return Measurement(
         max(together - alone, 0),
         scores @ axes[:, 0],
         scores @ axes[:, 1],
         np.unique(np.concatenate([fit.leading_features(axis, 3) for axis in axes.T])),
         np.flatnonzero(shares[shares.sum(axis=1).argmin()] > 0.5),
-        is_clear=bool(is_exclusive),
+        is_clear=bool(is_clear),
     )
 
 
