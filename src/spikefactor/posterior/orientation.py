@@ -10,6 +10,7 @@ import xarray as xr
 from spikefactor.errors import DataError, list_names
 from spikefactor.factor.labels import factor_arrays
 from spikefactor.factor.rotation.alignment import procrustes
+from spikefactor.factor.rotation.optimizer import unit_variance
 from spikefactor.factor.rotation.options import RotationOptions, rotation_settings
 from spikefactor.factor.rotation.rotations import ROTATIONS, Rotated, Rotation
 from spikefactor.models.distributions import is_correlated
@@ -23,6 +24,9 @@ from spikefactor.posterior.targets.symmetry import Symmetry
 AUTO = "auto"
 # Each thread rotates this many loadings at a time. More threads would wait for the interpreter.
 LOADINGS_AT_ONCE, MOST_THREADS = 1_600_000, 4
+# Beyond this many features the rotation varies less between draws than noise biases it. A longer
+# step than the second number is no such bias, but a surplus factor or an undetermined rotation.
+MANY_FEATURES, LONGEST_STEP = 100, 0.08
 
 
 class Choice(NamedTuple):
@@ -134,11 +138,14 @@ def _rotate_in_parts(
     count, p, k = draws.loadings.shape
     few = draws.take(slice(None, None, centre_thinning(draws)))
     centre = rotated_centre(few.standardized() if rescales else few, rule, rng)
+    correction = _noise_correction(centre, rule, len(few.df))
     rotated = Rotated(np.empty_like(draws.loadings), np.empty((count, k, k)))
 
     def rotate(part: slice) -> None:
         shown = (draws.take(part).standardized() if rescales else draws.take(part)).loadings
         found = rotate_near(shown, rule, centre)
+        if correction is not None:
+            found = _transformed(found, correction)
         rotated.loadings[part], rotated.factor_correlation[part] = found[:2]
         if raw is not None:
             raw[part] = raw[part] @ procrustes(shown, found.loadings)
@@ -147,6 +154,31 @@ def _rotate_in_parts(
     with blas_threads_for(0), ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS)) as pool:
         list(pool.map(rotate, (slice(first, first + size) for first in range(0, count, size))))
     return rotated
+
+
+def _noise_correction(centre: Rotated, rule: Rotation | None, count: int) -> Array | None:
+    """Return the matrix that takes the effect of noise out of an oblique rotation of many features.
+
+    Noise in the loadings makes the factors look less correlated, by an amount that more features do
+    not lessen. A draw has twice an estimate's noise variance, and the mean of m draws 1 + 1/m times
+    it. So the step from their axes to those of their mean is extended to no noise at all, as in
+    simulation extrapolation (Cook and Stefanski 1994).
+    """
+    if not (rule and rule.oblique and len(centre.loadings) > MANY_FEATURES and count > 1):
+        return None
+    again = rotate_near(centre.orthogonal(), rule, centre).loadings
+    step = np.linalg.lstsq(centre.loadings, again - centre.loadings)[0]
+    if np.abs(step).max(initial=0) > LONGEST_STEP:
+        return None
+    return np.eye(len(step)) + step * 2 / (1 - 1 / count)
+
+
+def _transformed(rotated: Rotated, matrix: Array) -> Rotated:
+    """Return the patterns times a matrix, on factors of variance one that keep ΛΦΛᵀ."""
+    root = np.linalg.cholesky(rotated.factor_correlation)
+    transforms, correlation = unit_variance(np.linalg.solve(root, matrix))
+    loadings = rotated.loadings @ (root @ transforms).astype(rotated.loadings.dtype)
+    return Rotated(loadings, correlation)
 
 
 def _orient_graph(
