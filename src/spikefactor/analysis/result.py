@@ -14,7 +14,7 @@ from spikefactor.posterior import health_of
 from spikefactor.rank.levels import LevelComparison
 from spikefactor.rank.posterior.probability import RankPosterior
 from spikefactor.rank.selection import RankSelection, SelectorComparison
-from spikefactor.results import LINE_WIDTH, Result, Section, chance_text
+from spikefactor.results import LINE_WIDTH, Result, Section, as_text, chance_text
 from spikefactor.robustness import verdict
 from spikefactor.robustness.comparing import compare_estimates
 from spikefactor.robustness.comparison import Comparison, method_title
@@ -23,8 +23,8 @@ from spikefactor.robustness.posteriors import POSTERIORS, sample_named
 from spikefactor.sample import Sample
 
 CREDIBLE_MASS = 0.9
-# What fits one screen: values of k, factors with their leading features, and notes.
-MOST_KS_SHOWN, MOST_FACTORS_SHOWN, MOST_FEATURES_SHOWN, MOST_NOTES_SHOWN = 10, 8, 6, 4
+# What fits one screen: values of k, factors with their leading features, and lines in all.
+MOST_KS_SHOWN, MOST_FACTORS_SHOWN, MOST_FEATURES_SHOWN, MOST_LINES = 10, 6, 6, 32
 # The printout leaves out smaller standardised loadings, apart from each factor's largest, and
 # smaller probabilities.
 SMALLEST_LOADING, SMALLEST_PROBABILITY = 0.3, 0.005
@@ -181,16 +181,17 @@ class Analysis(Result):
         """Return one screen, with the answer first."""
         chances = self.rank.table()["P(k)"]
         likeliest = chances[chances >= SMALLEST_PROBABILITY].nlargest(MOST_KS_SHOWN).sort_index()
-        hidden = len(self.notes) - MOST_NOTES_SHOWN
-        return [
+        sections: list[Section] = [
             " ".join(self.answer),
             *map(str, self.questions.values()),
             likeliest.to_frame().T,
             self._criteria(),
             *self._factors(),
-            *self.notes[:MOST_NOTES_SHOWN],
-            *[f"See .notes for {hidden} more."] * (hidden > 0),
         ]
+        lines = np.cumsum([as_text(each).count("\n") + 1 for each in (*sections, *self.notes)])
+        shown = max(int((lines[len(sections) :] < MOST_LINES).sum()), 1)
+        hidden = len(self.notes) - shown
+        return [*sections, *self.notes[:shown], *[f"See .notes for {hidden} more."] * (hidden > 0)]
 
     @property
     def _at_k(self) -> list[Comparison]:
@@ -231,7 +232,8 @@ class Analysis(Result):
         ]
         words = f"The spiked model's {' and its '.join(choices)}"
         if max(aic.k, bic.k) > self.rank.k and aic.contradictions:
-            words += f", but they assume {' and '.join(aic.contradictions)}, which these data lack"
+            assumed = verdict.joined(list(aic.contradictions))
+            words += f", but they assume {assumed}, which these data lack"
         parallel = f" Parallel analysis picks {self.parallel.k}." if self.parallel else ""
         return f"{words}.{parallel}"
 

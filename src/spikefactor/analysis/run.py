@@ -13,15 +13,16 @@ from tqdm import tqdm
 
 from spikefactor.analysis.result import Analysis
 from spikefactor.errors import DataError, look_up
-from spikefactor.factor import FactorFit, fit_factors
-from spikefactor.factor.fitting import largest_k
+from spikefactor.factor import FactorFit
+from spikefactor.factor.fitting import largest_k, untested_fit, with_scalings
 from spikefactor.numerics.arrays import DEFAULT_SEED, Seed
 from spikefactor.numerics.threads import blas_threads_for
 from spikefactor.parallel import generator, whole_seed
 from spikefactor.rank.levels import LevelComparison, compare_levels
 from spikefactor.rank.posterior.probability import RankPosterior, rank_posterior
 from spikefactor.rank.selection import compare_selectors
-from spikefactor.robustness.comparing import compare_estimates
+from spikefactor.robustness.comparing import compare_fits
+from spikefactor.robustness.comparison import Comparison
 from spikefactor.robustness.findings import ModelCheck
 from spikefactor.robustness.model_check import (
     check_draws,
@@ -97,41 +98,49 @@ def analyze(
     given, seed = as_sample(data), whole_seed(random_seed)
     sample = given.prepared()
     rank = rank_posterior(sample)
-    fit_with = partial(fit_factors, rotation=rotation, standardize=standardize, random_seed=seed)
+    fit_with = partial(untested_fit, rotation=rotation, standardize=standardize, random_seed=seed)
     fit = fit_with(sample, rank.k if k is None else k)
-
     if posteriors is None and fit.k == 0:
         # With no factor there is nothing on which further posteriors could disagree.
         shares = {"factor": 1.0}
 
-    rivals = {method: partial(fit_with, sample, fit.k, method=method) for method in ("ml", "ppca")}
-    rivals |= {
-        f"mdfa_k{each}": partial(fit_with, sample, each) for each in _other_ks(rank, fit.k, sample)
-    }
-    if sample is not given:
-        rivals["plain"] = partial(fit_with, given, fit.k)
+    def fit_all() -> dict[str, FactorFit]:
+        found = {method: fit_with(sample, fit.k, method) for method in ("ml", "ppca")}
+        found |= {
+            f"mdfa_k{each}": fit_with(sample, each) for each in _other_ks(rank, fit.k, sample)
+        }
+        found = dict(
+            zip(["mdfa", *found], with_scalings([fit, *found.values()], sample), strict=True)
+        )
+        if sample is not given:
+            [found["plain"]] = with_scalings([fit_with(given, fit.k)], given)
+        return found
+
+    def compare() -> dict[str, Comparison]:
+        found: dict[str, Comparison] = {}
+        for name, posterior in drawn.items():
+            keys = POSTERIORS[name].keys(name)
+            own = [fits.result()[method] for method in keys.values()]
+            found.update(zip(keys, compare_fits(posterior, own), strict=True))
+        return found
+
     with _second_core() as submit:
-        fitting = {name: submit(rival) for name, rival in rivals.items()}
+        fits = submit(fit_all)
         selectors = submit(compare_selectors, sample, posterior=rank, random_seed=seed)
-        repeated = submit(replication, fit, sample, generator(seed)) if fit.k else None
+        repeated = submit(replication, fit, sample, generator(seed))
         levels = submit(_levels, sample, rank, seed)
         drawn, skipped = _sample(shares, sample, fit, sampling_seconds, seed, progressbar)
+        comparisons = submit(compare)
         checked = _check(drawn, sample, fit, rank, seed, is_frame=isinstance(data, pd.DataFrame))
-        alternatives = {name: each.result() for name, each in fitting.items()}
-        fits = {"mdfa": fit, **alternatives}
-        comparisons = {
-            key: compare_estimates(posterior, fits[method])
-            for name, posterior in drawn.items()
-            for key, method in POSTERIORS[name].keys(name).items()
-        }
         doubts = [note for name, posterior in drawn.items() for note in doubts_of(name, posterior)]
+        tested = fits.result()["mdfa"]
         return Analysis(
             rank=rank,
             selectors=selectors.result(),
-            fit=fit,
-            alternatives=alternatives,
+            fit=tested,
+            alternatives={name: each for name, each in fits.result().items() if name != "mdfa"},
             posteriors=drawn,
-            comparisons=comparisons,
+            comparisons=comparisons.result(),
             skipped=skipped,
             labels=sample.labels,
             random_seed=seed,
@@ -140,7 +149,7 @@ def analyze(
             ),
             sample=sample,
             model_check=checked,
-            replication=repeated.result() if repeated else None,
+            replication=repeated.result(),
             levels=levels.result(),
         )
 

@@ -26,7 +26,6 @@ from spikefactor.models.margins import (
     MISSING,
     latent_bounds,
     mean_between,
-    normal_scores,
     ordinal_levels,
 )
 from spikefactor.models.observation import row_labels
@@ -87,7 +86,9 @@ def copula(data: Data, k: int | None = None, *, pattern: Key | None = None) -> p
     weights = table.case_weights * sample.n_weighted / table.case_weights.sum()
     design = np.ones((sample.n_obs, 1))
     design = design if table.design is None else np.hstack([design, table.design])
-    anchors = None if signs is None else _anchors(signs.to_numpy(), levels, cutpoints)
+    scores = mean_between(*latent_bounds(levels, cutpoints))
+    unit = unit_columns(scores)
+    anchors = None if signs is None else _anchors(signs.to_numpy(), unit)
 
     coords = {"obs": row_labels(sample), "feature": sample.features, "factor": factors}
     with pm.Model(coords=coords) as model:
@@ -96,8 +97,11 @@ def copula(data: Data, k: int | None = None, *, pattern: Key | None = None) -> p
         pm.Data("cutpoints", cutpoints)
         pm.Data("observed_levels", levels, dims=("obs", "feature"))
         _add_variables(model, anchors, is_weighted=not np.allclose(weights, 1))
-    notes = (*sample.notes, *(() if pattern else surplus_notes(_of_scores(sample), len(factors))))
-    sampler = copula_sampler(model, anchors)
+    notes = (
+        *sample.notes,
+        *(() if pattern else surplus_notes(_as_sample(unit, sample), len(factors))),
+    )
+    sampler = copula_sampler(scores, len(factors), anchors)
     reading = preprocessing_of(sample, standardize=True, copula=True)
     write_settings(
         model, Settings("copula", "ranks", True, notes, sampler=sampler, preprocessing=reading)
@@ -105,12 +109,11 @@ def copula(data: Data, k: int | None = None, *, pattern: Key | None = None) -> p
     return model
 
 
-def _of_scores(sample: Sample) -> Sample:
+def _as_sample(scores: Array, sample: Sample) -> Sample:
     """Return the covariance of the normal scores, which depends on the ranks alone."""
-    assert sample.rows is not None
-    root = short_root(unit_columns(np.nan_to_num(normal_scores(sample.rows, sample.weights))))
-    options: dict[str, Any] = {"mean": np.zeros(root.shape[1]), "features": sample.features}
-    return Sample.from_root(root, n_obs=max(round(sample.n_weighted), FEWEST_ROWS), **options)
+    n_obs = max(round(sample.n_weighted), FEWEST_ROWS)
+    mean = np.zeros(sample.n_features)
+    return Sample.from_root(short_root(scores), mean=mean, features=sample.features, n_obs=n_obs)
 
 
 def _named_features(
@@ -129,13 +132,12 @@ def _named_features(
     return (sample if named.all() else sample.drop(list(signs.index[~named]))), signs[named]
 
 
-def _anchors(signs: Array, levels: np.ndarray, cutpoints: Array) -> Array:
+def _anchors(signs: Array, scores: Array) -> Array:
     """Return the first principal axis of each factor's features, in the direction of their key.
 
     Draws take their signs from it. The key itself would leave them to chance if half of a factor's
     features were reversed but not marked so.
     """
-    scores = unit_columns(mean_between(*latent_bounds(levels, cutpoints)))
     anchors = np.zeros(signs.shape)
     for anchor, key in zip(anchors.T, signs.T, strict=True):
         axis = np.linalg.svd(scores[:, key != 0], full_matrices=False).Vh[0]

@@ -15,16 +15,17 @@ def ordinal_levels(rows: Array, weights: Array | None = None) -> tuple[np.ndarra
     Level c of column j lies between `cutpoints[j, c]` and the next. They are Φ⁻¹ of the column's
     empirical distribution, from −∞ to ∞, and the shorter lists are filled up with ∞.
     """
-    levels, shares = np.full(rows.shape[::-1], MISSING), []
-    for own, column in zip(levels, np.ascontiguousarray(rows.T), strict=True):
-        seen = ~np.isnan(column)
-        own[seen] = np.unique(column[seen], return_inverse=True)[1]
-        counts = np.bincount(own[seen], None if weights is None else weights[seen]).cumsum()
-        shares.append(counts / counts[-1])
-    table = np.ones((len(levels), levels.max() + 2))
-    for row, own in zip(table, shares, strict=True):
-        row[: len(own) + 1] = np.append(0, own)
-    return levels.T, ndtri(table)
+    order = np.argsort(rows.T, axis=1)
+    ordered = np.take_along_axis(rows.T, order, 1)
+    seen = ~np.isnan(ordered)
+    ranks = (np.diff(ordered, axis=1, prepend=ordered[:, :1]) > 0).cumsum(axis=1)
+    levels, width = np.empty_like(ranks), ranks.max() + 2
+    np.put_along_axis(levels, order, np.where(seen, ranks, MISSING), 1)
+    places = ranks + 1 + width * np.arange(len(ranks))[:, None]
+    masses = seen * (1.0 if weights is None else weights[order])
+    totals = np.bincount(places.ravel(), masses.ravel(), width * len(ranks)).reshape(-1, width)
+    totals = totals.cumsum(axis=1)
+    return levels.T, ndtri(totals / totals[:, -1:])
 
 
 def latent_bounds(levels: np.ndarray, cutpoints: Array) -> tuple[Array, Array]:

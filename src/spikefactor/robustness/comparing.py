@@ -7,7 +7,6 @@ import pandas as pd
 import xarray as xr
 from scipy.special import ndtri
 
-from spikefactor.arguments import interval_level
 from spikefactor.errors import DataError, list_names
 from spikefactor.factor import FactorFit
 from spikefactor.factor.fit import require_fit
@@ -16,6 +15,7 @@ from spikefactor.factor.rotation.rotations import ROTATIONS, Rotated
 from spikefactor.notes import notes_in_attrs
 from spikefactor.numerics.arrays import Array
 from spikefactor.posterior.aligned import aligned_posterior
+from spikefactor.posterior.draw_summary import summarise
 from spikefactor.posterior.draws import Draws, rotate_near
 from spikefactor.posterior.sampling import rotation_of
 from spikefactor.robustness.comparison import SAME_FACTOR, Comparison
@@ -57,26 +57,46 @@ def compare_estimates(
         posterior, fit.features, rotation=fit.rotation, standardize=fit.standardize
     )
     _require_comparable(posterior, fit)
-    variables = posterior["posterior"].to_dataset()
-    features = variables["feature"].values
-    order = pd.Index(fit.features).get_indexer(pd.Index(features))
-    loadings, uniquenesses = (each[order] for each in fit.solution[:2])
-    if posterior.attrs["standardize"] and posterior.attrs["model"] != "spiked":
-        single = Draws(loadings[None], uniquenesses[None], np.zeros(1)).standardized()
-        loadings, uniquenesses = single.loadings[0], single.uniquenesses[0]
+    return compare_fits(posterior, [fit], ci_prob)[0]
 
-    estimates = _estimates(posterior, variables, loadings, uniquenesses)
-    level = interval_level(ci_prob)
+
+def compare_fits(
+    posterior: xr.DataTree, fits: list[FactorFit], ci_prob: float | None = None
+) -> list[Comparison]:
+    """Do as `compare_estimates` for several fits, reading the draws only once."""
+    variables = posterior["posterior"].to_dataset()
+    names = ["uniquenesses"] if "uniquenesses" in variables else ["spikes", "noise_variance"]
+    summaries = {
+        name: summarise(variables[name], ci_prob)
+        for name in ("loadings", "factor_correlation", *names)
+    }
+    draws = Draws.of(variables.thin(draw=_thinning(variables)), variables.sizes["feature"])
+    centre = draws.centre()
+    limit = float(np.quantile(_distances(*draws[:2], *centre), 1 - FALSE_ALARM_RATE))
+    return [_compare(posterior, fit, summaries, centre, limit) for fit in fits]
+
+
+def _compare(
+    posterior: xr.DataTree,
+    fit: FactorFit,
+    summaries: dict[str, xr.Dataset],
+    centre: tuple[Array, Array],
+    limit: float,
+) -> Comparison:
+    order = pd.Index(fit.features).get_indexer(summaries["loadings"].indexes["feature"])
+    solution = fit.solution
+    if posterior.attrs["standardize"] and posterior.attrs["model"] != "spiked":
+        solution = fit.standardized_solution
+    loadings, uniquenesses = (each[order] for each in solution[:2])
+
+    estimates = _estimates(posterior, summaries, loadings, uniquenesses)
     parameters = xr.Dataset(
-        {name: side_by_side(variables[name], each, level) for name, each in estimates.items()},
-        attrs={"ci_prob": level},
+        {name: side_by_side(name, each, estimates[name]) for name, each in summaries.items()},
+        attrs=summaries["loadings"].attrs,
     )
     count = sum(np.count_nonzero(each.sel(statistic="sd")) for each in parameters.values())
     gap_limit = float(-ndtri(FALSE_ALARM_RATE / (2 * max(count, 1))))
-    draws = Draws.of(variables.thin(draw=_thinning(variables)), len(features))
-    centre = draws.centre()
     distance = float(_distances(loadings, uniquenesses, *centre))
-    limit = float(np.quantile(_distances(*draws[:2], *centre), 1 - FALSE_ALARM_RATE))
 
     # Once the distance is out, any gap that matters and stands out at all is part of the cause.
     beyond = -ndtri(FALSE_ALARM_RATE / 2) if distance > limit else gap_limit
@@ -137,20 +157,18 @@ def _require_comparable(posterior: xr.DataTree, fit: FactorFit) -> None:
 
 
 def _estimates(
-    posterior: xr.DataTree, variables: xr.Dataset, loadings: Array, uniquenesses: Array
+    posterior: xr.DataTree, summaries: dict[str, xr.Dataset], loadings: Array, uniquenesses: Array
 ) -> dict[str, Any]:
-    """Return the fit's value of each of the posterior's variables."""
-    means = variables[["loadings", "factor_correlation"]].mean(("chain", "draw"), skipna=False)
-    centre = Rotated(means["loadings"].values.astype(float), means["factor_correlation"].values)
+    """Return the fit's value of each variable that a posterior may have."""
+    centre = Rotated(*(summaries[name]["mean"].values for name in Rotated._fields[:2]))
     # Draws that were not rotated have axes of their own, as a confirmatory model's do.
     is_oblique = bool(np.abs(np.triu(centre.factor_correlation, 1)).max(initial=0) > ORTHOGONAL)
     own = ROTATIONS["target"].with_settings({"target": centre.loadings, "oblique": is_oblique})
     rotated = rotate_near(loadings, rotation_of(posterior) or own, centre)
-    estimates = {"loadings": rotated.loadings, "factor_correlation": rotated.factor_correlation}
-    if "uniquenesses" in variables:
-        return estimates | {"uniquenesses": uniquenesses}
     noise = uniquenesses.mean()
-    return estimates | {"spikes": np.linalg.svdvals(loadings) ** 2 + noise, "noise_variance": noise}
+    spikes = np.linalg.svdvals(loadings) ** 2 + noise
+    others = {"uniquenesses": uniquenesses, "spikes": spikes, "noise_variance": noise}
+    return rotated._asdict() | others
 
 
 def _thinning(variables: xr.Dataset) -> int:

@@ -32,7 +32,7 @@ from spikefactor.sample.core import table_of
 from spikefactor.sample.keying import reflection
 
 # Sizes are settled well within their limits by this many rows and features, so no more are read.
-MOST_ROWS, MOST_FEATURES = 5000, 500
+MOST_ROWS, MOST_FEATURES = 5000, 300
 # Rows are taken in runs of this length, which keeps the dependence between neighbours.
 RUN = 50
 # The points kept of each picture.
@@ -112,8 +112,7 @@ def posterior_draws(posterior: xr.DataTree) -> Array:
 
 def fitted_draws(fit: FactorFit) -> Array:
     """Return a fit's loadings as the only draw."""
-    loadings, uniquenesses = fit.solution[:2]
-    return Draws(loadings[None], uniquenesses[None], np.zeros(1)).standardized().loadings
+    return fit.standardized_solution.loadings[None]
 
 
 def check_draws(

@@ -7,7 +7,6 @@ import pandas as pd
 import xarray as xr
 
 from spikefactor.numerics.arrays import Array
-from spikefactor.posterior.draw_summary import summarise_values
 
 # With enough rows every gap is many standard deviations. One below this, on the scale of
 # correlations, changes no reading of the factors.
@@ -15,14 +14,13 @@ NEGLIGIBLE_GAP = 0.05
 STATISTICS = ("estimate", "mean", "sd", "lower", "upper", "gap")
 
 
-def side_by_side(draws: xr.DataArray, estimate: Array, level: float) -> xr.DataArray:
+def side_by_side(name: str, summary: xr.Dataset, estimate: Array) -> xr.DataArray:
     """Return one parameter's `STATISTICS`. A loading fixed at zero takes the others' spread."""
-    values = draws.values.reshape(draws.shape[0] * draws.shape[1], *draws.shape[2:])
-    mean, sd, *bounds = summarise_values(values, level)
-    typical = np.median(sd[sd > 0]) if draws.name == "loadings" and sd.any() else np.inf
+    mean, sd = summary["mean"], summary["sd"].values
+    typical = np.median(sd[sd > 0]) if name == "loadings" and sd.any() else np.inf
     gap = (estimate - mean) / np.where(sd > 0, sd, typical)
-    coords = {"statistic": list(STATISTICS)} | {str(dim): draws[dim] for dim in draws.dims[2:]}
-    return xr.DataArray(np.stack([estimate, mean, sd, *bounds, gap]), coords, list(coords))
+    summary = summary.assign(estimate=mean.copy(data=estimate), gap=gap)
+    return summary[list(STATISTICS)].to_dataarray("statistic").drop_attrs()
 
 
 def largest_of(sizes: xr.Dataset) -> float:

@@ -13,6 +13,7 @@ from spikefactor import models
 from spikefactor.errors import DataError
 from spikefactor.factor import FactorFit
 from spikefactor.models.bootstrap.refitting import refit_seconds
+from spikefactor.models.gibbs.latent import sweep_seconds
 from spikefactor.notes import Kind, Note
 from spikefactor.posterior.chains.sampler import Sampler
 from spikefactor.posterior.diagnostics import LENIENT_RHAT, health_of
@@ -22,6 +23,8 @@ from spikefactor.suitability import unmet_need
 
 # Enough to place a posterior's centre and its intervals, which is all that the verdict reads.
 DRAWS, CHAINS = 500, 2
+# No sampler takes fewer draws than this in all, however large its model.
+FEWEST_DRAWS = 400
 # This many effective draws place a mean within a tenth of a posterior standard deviation.
 ESS_FOR_CENTRE = 100
 
@@ -29,7 +32,8 @@ ESS_FOR_CENTRE = 100
 class Posterior(NamedTuple):
     """A posterior: its title, its model, and the fits that it is held against.
 
-    It gets `draws` a chain if there is time. By default it may take this `share` of the time.
+    It gets `draws` a chain if there is time. By default it may take this `share` of the time. Its
+    model is not even built if the `draw_seconds` of n rows, p features and k factors rule it out.
     """
 
     title: str
@@ -37,6 +41,7 @@ class Posterior(NamedTuple):
     methods: tuple[str, ...]
     share: float = 1.0
     draws: int = DRAWS
+    draw_seconds: Callable[[int, int, int], float] = lambda n, p, k: 0.0
 
     def keys(self, name: str) -> dict[str, str]:
         """Return the key of each of its comparisons in an analysis, with the fit's method."""
@@ -49,9 +54,21 @@ class Posterior(NamedTuple):
 POSTERIORS = {
     "factor": Posterior("Gaussian factor", models.factor, ("mdfa", "ml")),
     "copula": Posterior(
-        "copula", lambda data, k, standardize: models.copula(data, k), ("mdfa",), 0.06, 2 * DRAWS
+        "copula",
+        lambda data, k, standardize: models.copula(data, k),
+        ("mdfa",),
+        0.06,
+        2 * DRAWS,
+        sweep_seconds,
     ),
-    "semiparametric": Posterior("semiparametric", models.semiparametric, ("mdfa",), 0.02),
+    "semiparametric": Posterior(
+        "semiparametric",
+        models.semiparametric,
+        ("mdfa",),
+        0.02,
+        DRAWS,
+        lambda n, p, k: refit_seconds(min(n, p), p),
+    ),
     "student": Posterior(
         "Student-t factor", partial(models.factor, likelihood="student"), ("mdfa", "ml")
     ),
@@ -60,8 +77,6 @@ POSTERIORS = {
 # Heavy tails are already weighted in the prepared sample, and the spiked model has other factors
 # by design. So neither of those two posteriors can change the verdict.
 DECISIVE = ("factor", "copula", "semiparametric")
-# No bootstrap is run with fewer refits than this.
-LEAST_REFITS = 400
 TOO_SLOW = "It would take longer than is allowed. Allow more sampling seconds."
 
 
@@ -80,13 +95,13 @@ def sample_named(
     """Sample one of `POSTERIORS` on the fit's terms. Return it and its estimated time."""
     if reason := obstacle(name, sample):
         raise DataError(reason)
-    # Building the semiparametric model already refits MDFA many times.
-    if seconds <= (name == "semiparametric") * LEAST_REFITS * refit_seconds(*fit.root.shape):
+    entry = POSTERIORS[name]
+    if seconds <= FEWEST_DRAWS * entry.draw_seconds(sample.n_obs, sample.n_features, fit.k):
         raise DataError(TOO_SLOW)
-    model = POSTERIORS[name].build(sample, fit.k, standardize=fit.standardize)
+    model = entry.build(sample, fit.k, standardize=fit.standardize)
     sampler = Sampler(model)
     usual = sampler.default_effort()
-    lengths = (min(usual.draws, each) for each in (POSTERIORS[name].draws, DRAWS))
+    lengths = (min(usual.draws, each) for each in (entry.draws, DRAWS))
     efforts = (usual._replace(draws=each, chains=min(usual.chains, CHAINS)) for each in lengths)
     if not (effort := next((it for it in efforts if sampler.seconds(it) <= seconds), None)):
         raise DataError(TOO_SLOW)

@@ -4,13 +4,16 @@ import numpy as np
 import xarray as xr
 
 from spikefactor.errors import DataError
-from spikefactor.factor import FactorFit, fit_factors
+from spikefactor.factor import FactorFit
+from spikefactor.factor.fitting import untested_fit
 from spikefactor.factor.rotation.alignment import congruence, procrustes
 from spikefactor.numerics.arrays import Array
 from spikefactor.sample import Sample, random_halves, resample, root_of, with_estimator
 
 # A small table is split several times, since one split's luck matters most there.
 MOST_SPLITS, CELLS_FOR_SPLITS = 8, 60_000
+# If fewer rows than this differ from the rest, they may well all fall in one half.
+RARE = 8
 
 
 def replication(fit: FactorFit, sample: Sample, rng: np.random.Generator) -> xr.DataArray | None:
@@ -18,13 +21,16 @@ def replication(fit: FactorFit, sample: Sample, rng: np.random.Generator) -> xr.
 
     Two halves of the rows are fitted apart and rotated to the fit's axes. If their congruence is c,
     that of two whole samples is 2c/(1 + c) (Spearman 1910; Brown 1910). Without rows the halves are
-    drawn from a normal law. The result is None if a half is too small to fit.
+    drawn from a normal law. The result is None with no factor, or if a half is too small to fit.
     """
+    if not fit.k:
+        return None
     if sample.estimator == "polychoric" and sample.n_obs // 2 <= sample.n_features:
         # A half would have more items than rows, which polychoric correlations do not allow.
         sample = with_estimator(sample, "pearson")
     splits = min(max(CELLS_FOR_SPLITS // (sample.n_obs * sample.n_features), 1), MOST_SPLITS)
     try:
+        sample = _without_rare(sample)
         found = [
             congruence(*(_pattern(half, fit) for half in _halves(sample, rng)))
             for _ in range(splits)
@@ -33,6 +39,16 @@ def replication(fit: FactorFit, sample: Sample, rng: np.random.Generator) -> xr.
         return None
     halves = np.mean(found, axis=0).clip(0)
     return xr.DataArray(2 * halves / (1 + halves), [fit.loadings["factor"]], name="replication")
+
+
+def _without_rare(sample: Sample) -> Sample:
+    """Leave out the features that may not vary in a half, such as rare alleles."""
+    if (rows := sample.rows) is None:
+        return sample
+    above, below = rows > np.nanmin(rows, axis=0), rows < np.nanmax(rows, axis=0)
+    fewest = np.minimum(above.sum(axis=0), below.sum(axis=0))
+    rare = np.array(sample.features)[fewest < min(RARE, sample.n_obs // 4)].tolist()
+    return sample.drop(rare) if rare else sample
 
 
 def _halves(sample: Sample, rng: np.random.Generator) -> tuple[Sample, Sample]:
@@ -45,7 +61,10 @@ def _halves(sample: Sample, rng: np.random.Generator) -> tuple[Sample, Sample]:
 
 def _pattern(half: Sample, fit: FactorFit) -> Array:
     """Fit a half, and return its standardised loadings on the axes nearest to the fit's."""
-    own = fit_factors(half, fit.k, rotation=None, standardize=fit.standardize).standardized_loadings
+    own = untested_fit(half, fit.k, standardize=fit.standardize).standardized_loadings
     root = np.linalg.cholesky(fit.factor_correlation.values)
-    loadings, target = np.asarray(own), np.asarray(fit.standardized_loadings) @ root
+    loadings, target = (
+        own.values,
+        fit.standardized_loadings.sel(feature=own["feature"]).values @ root,
+    )
     return loadings @ procrustes(loadings, target) @ np.linalg.inv(root)

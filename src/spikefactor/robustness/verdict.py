@@ -68,6 +68,9 @@ def structure(checked: ModelCheck | None, fit: FactorFit) -> Answer:
     if rest := findings[MOST_FINDINGS_TOLD:]:
         details.append(f"See result.findings for {list_names(each.kind for each in rest)}.")
     if indices.rmsea_lower > POOR_RMSEA or checked.fits_poorly:
+        if not indices.rmsea > POOR_RMSEA:
+            typical = float(checked.sizes["size"].sel(check="poor fit"))
+            figures = f"residual correlations of {typical:.2f}"
         briefs.append(f"the fit is poor ({figures})")
         poor = f"The fit is poor. See plots.plot_residuals, and try analyze(data, k={fit.k + 1})."
         details = details or [poor]
@@ -98,13 +101,13 @@ def methods(
     least = float(congruence.min())
     if least < SAME_FACTOR:
         changed = list_names(congruence["factor"].values[congruence.values < SAME_FACTOR])
-        step = f"Read {changed} with care, and compare analyze(data, k={max(fit.k - 1, 1)})."
+        step = f"Read that part with care, and compare analyze(data, k={fit.k - 1 or 2})."
         if plain and strays and float(fit.congruence(plain).min()) == least:
             step = "Look at those outliers, named in the notes. If they are errors, trust this fit."
         detail = f"In {rival}, the congruence of {changed} falls to {least:.2f}. {step}"
         return Answer(question, False, f"MDFA differs in {changed} from {rival}", detail)
 
-    words = [f"The congruence with {_joined(list(found))} is at least {_floor(least)}."]
+    words = [f"The congruence with {joined(list(found))} is at least {_floor(least)}."]
     brief = f"MDFA and {'the posteriors' if comparisons else 'ML'} give the same factors"
     if differing := [each for each in comparisons if not each.agree]:
         worst = max(differing, key=lambda each: each.largest_difference)
@@ -179,15 +182,16 @@ def _change(descent: Descent, is_earlier: bool) -> str:
         upset = earlier[descent.rearranged]
     else:
         changes = [
-            f"{_joined(later[descent.children(j)].tolist())} merge" for j in descent.splitting
+            f"{joined(later[descent.children(j)].tolist())} merge" for j in descent.splitting
         ]
-        changes += [f"{_joined(later[new].tolist())} would be lost"] * bool(len(new))
+        changes += [f"{joined(later[new].tolist())} would be lost"] * bool(len(new))
         upset = later[np.isin(descent.parents, descent.rearranged)]
-    changes += [f"{_joined(upset.tolist())} would be rearranged"] * bool(len(upset))
+    changes += [f"{joined(upset.tolist())} would be rearranged"] * bool(len(upset))
     return "; ".join(changes)
 
 
-def _joined(names: list[str]) -> str:
+def joined(names: list[str]) -> str:
+    """List names, with "and" before the last."""
     return " and ".join(filter(None, [list_names(names[:-1]), *names[-1:]]))
 
 

@@ -25,22 +25,17 @@ MOST_SWEEPS, SECONDS_PER_DRAW = 8, 0.005
 START_LOADING = 0.5
 
 
-def copula_sampler(model: pm.Model, anchors: Array | None) -> OwnSampler:
+def copula_sampler(scores: Array, k: int, anchors: Array | None) -> OwnSampler:
     """Return the Gibbs sampler of a model whose free loadings have `anchors` that are not zero.
 
-    Where a feature's ranks tell the share ρ of its latent variance, the chain's memory lasts about
-    1/ρ² sweeps. So that many make one draw.
+    Where a feature's normal `scores` hold the share ρ of its latent variance, the chain's memory
+    lasts about 1/ρ² sweeps. So that many make one draw.
     """
-    scores = mean_between(*latent_bounds(*_ranks(model)))
-    (n, p), k = scores.shape, len(model.coords["factor"])
+    n, p = scores.shape
     seconds = sweep_seconds(n, p, k)
     wanted = min(float(scores.var(axis=0).min()) ** -2, MOST_SWEEPS, SECONDS_PER_DRAW / seconds)
     sweeps = max(round(wanted), 1)
     return sampler_of(partial(_draw, anchors=anchors, sweeps=sweeps), sweeps * seconds, p * k)
-
-
-def _ranks(model: pm.Model) -> tuple[np.ndarray, Array]:
-    return datum(model, "observed_levels").astype(int), datum(model, "cutpoints")
 
 
 def _draw(
@@ -53,7 +48,7 @@ def _draw(
     tune: int,
     rng: np.random.Generator,
 ) -> xr.Dataset:
-    levels, cutpoints = _ranks(model)
+    levels, cutpoints = datum(model, "observed_levels").astype(int), datum(model, "cutpoints")
     lower, upper = latent_bounds(levels, cutpoints)
     scores, weights = mean_between(lower, upper), datum(model, "row_weights")
     is_binary = np.isinf(cutpoints[:, 2])
