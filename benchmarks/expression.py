@@ -1,17 +1,23 @@
 """From expression data to k and a fit: time beside scanpy, memory, and growth with the samples."""
 
 import argparse
+import multiprocessing
+import tempfile
 import time
-import tracemalloc
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
 
 import anndata
 import numpy as np
+import psutil
+from memory import peak_gigabytes
 from scipy import sparse
 from timing import print_table
 
 import spikefactor as sf
 
-CELL_TYPES = 8
+CELL_TYPES, FACTORS = 8, 10
 
 
 def single_cells(n_cells, n_genes):
@@ -51,25 +57,50 @@ def beside_scanpy():
     scale_and_pca(logged[:500].copy())
     count_and_fit(cells[:1000, :200].copy())
     _, theirs = timed(scale_and_pca, logged)
-    tracemalloc.start()
     k, ours = timed(count_and_fit, cells)
-    peak = tracemalloc.get_traced_memory()[1] / (8 * cells.n_obs * cells.n_vars)
-    return [{"k": k, "seconds": ours, "scanpy": theirs, "peak over the dense size": peak}]
+    return [{"k": k, "seconds": ours, "scanpy": theirs}]
+
+
+def write_cells(path):
+    single_cells(20_000, 2_000).write_h5ad(path)
+
+
+def added_memory(path):
+    cells = anndata.read_h5ad(path)
+    count_and_fit(cells[:1000, :200].copy())
+    before = psutil.Process().memory_info().rss
+    count_and_fit(cells)
+    added = peak_gigabytes() * 1e9 - before
+    return [{"added (GB)": added / 1e9, "over the dense size": added / (8 * np.prod(cells.shape))}]
+
+
+def memory():
+    """Measure in a fresh process, whose peak owes nothing to drawing the counts."""
+    context = multiprocessing.get_context("spawn")
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool,
+    ):
+        pool.submit(write_cells, path := Path(folder, "cells.h5ad")).result()
+        return pool.submit(added_memory, path).result()
 
 
 def growth():
     rng, results = np.random.default_rng(0), []
     for n_obs in (200, 200, 2_000):
-        rows = rng.normal(size=(n_obs, 5)) @ rng.normal(0, 0.3, (5, 20_000))
+        rows = rng.normal(size=(n_obs, FACTORS)) @ rng.normal(0, 0.25, (FACTORS, 20_000))
         rows += rng.normal(size=rows.shape)
-        k, seconds = timed(count_and_fit, rows)
-        results.append({"samples": n_obs, "k": k, "seconds": seconds})
+        sample, preparing = timed(lambda data: sf.Sample.from_rows(data).prepared(), rows)
+        k, counting = timed(lambda data: sf.rank_posterior(data).k, sample)
+        _, fitting = timed(partial(sf.fit_factors, k=k), sample)
+        seconds = {"prepare (s)": preparing, "choose k (s)": counting, "fit (s)": fitting}
+        results.append({"samples": n_obs, "k": k, **seconds, "total (s)": sum(seconds.values())})
     # The first run warms up.
     return results[1:]
 
 
 if __name__ == "__main__":
-    parts = {"scanpy": beside_scanpy, "growth": growth}
+    parts = {"scanpy": beside_scanpy, "memory": memory, "growth": growth}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     print_table(parts[parser.parse_args().part]())

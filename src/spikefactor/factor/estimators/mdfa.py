@@ -5,6 +5,7 @@ trade off against each other, and never reaches a ψ of zero. Here Ψ² is a bou
 each step comes from a model of the Hessian, at the same cost of one eigendecomposition a step.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -122,9 +123,12 @@ def _descend(
 ) -> Solution:
     """Minimise over Λ and over the Ψ² of as many leading columns as `psi2` has, in these units."""
     free, scale = len(psi2), np.sqrt(unit)
+    # A wide root is read by columns. A square one of correlations needs no copy.
+    if len(root) < root.shape[1] or not math.isclose(unit, 1, rel_tol=1e-14):
+        root = np.divide(root, scale, order="F")
     lower = np.concatenate([np.zeros(free), np.full(loadings.size, -np.inf)])
     point, local, steps, converged = minimize(
-        _objective(np.divide(root, scale, order="F"), free, loadings.shape[1], rank, tolerance),
+        _objective(root, free, loadings.shape[1], rank, tolerance),
         np.concatenate([psi2 / unit, loadings.ravel() / scale]),
         lower,
         tolerance=tolerance,

@@ -14,6 +14,9 @@ ROUGH_TOLERANCE = 1e-4
 SMALLEST_START = 0.01
 # Where Ψ² must stay positive, it starts at no less than this share of the uniqueness.
 SMALLEST_PSI2 = 0.25
+# For Gaussian noise and p/n from 3 to 40, this leaves the start about as near as the exact
+# large-sample equation does, and up to ten times nearer in the loss than 0 would.
+ROWS_PER_VARIANCE = 0.6
 
 
 def mdfa_start(root: Array, k: int, shares: Array) -> Solution:
@@ -45,10 +48,14 @@ def _wide_psi2(uniquenesses: Array, rows: int) -> Array:
     """Solve diag T = 1 as if the features' residuals pointed in unrelated directions.
 
     The others then add about μI to RΣRᵀ, with nμ = Σ ψ²_j u_j, and T_jj = u_j / √(μ + ψ²_j u_j).
-    So ψ²_j u_j is the excess of u²_j over the level μ, or zero.
+    So w_j = ψ²_j u_j is the excess of u²_j over the level μ, or zero. What they add has eigenvalues
+    with the relative variance v = nΣw²/(Σw)², which raises each T_jj as more rows would.
     """
     squares = np.sort(uniquenesses**2)[::-1]
-    level = (squares.cumsum() / (rows + np.arange(1, len(squares) + 1))).max()
+    sums, counts = squares.cumsum(), np.arange(1, len(squares) + 1)
+    excess = (squares - (sums / (rows + counts)).max()).clip(0)
+    variance = rows * (excess @ excess) / excess.sum() ** 2
+    level = (sums / (rows * (1 + ROWS_PER_VARIANCE * variance) + counts)).max()
     psi2 = (uniquenesses - level / uniquenesses).clip(0)
     # Σ must reach every direction of S.
     needed = uniquenesses**2 >= squares[: SPARE_FEATURES * rows][-1]
