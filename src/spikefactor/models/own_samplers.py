@@ -1,9 +1,6 @@
-"""What the models that bring a sampler of their own share: its default length, and its labels."""
+"""The default length and the cost of the samplers that some models bring in place of NUTS."""
 
 from collections.abc import Callable
-
-import pymc as pm
-import xarray as xr
 
 from spikefactor.models.settings import OwnSampler
 from spikefactor.numerics.arrays import Array
@@ -16,7 +13,7 @@ AMPLE_SECONDS, MOST_ENTRIES = 6.0, 50_000_000
 DRAWS_PER_WARM_UP = 10
 
 
-def sampler_of(draw: Callable[..., xr.Dataset], seconds: float, entries: int) -> OwnSampler:
+def sampler_of(draw: Callable[..., dict[str, Array]], seconds: float, entries: int) -> OwnSampler:
     """Return a sampler whose draws each take these seconds and hold this many loadings."""
 
     def cost(*, chains: int, draws: int, tune: int) -> float:
@@ -26,13 +23,3 @@ def sampler_of(draw: Callable[..., xr.Dataset], seconds: float, entries: int) ->
         if chains * draws * seconds <= AMPLE_SECONDS and chains * draws * entries <= MOST_ENTRIES:
             break
     return OwnSampler(draw, cost, draws=draws, tune=draws // DRAWS_PER_WARM_UP, chains=chains)
-
-
-def labelled_draws(variables: dict[str, Array], model: pm.Model) -> xr.Dataset:
-    """Name the axes of arrays over chains and draws, as PyMC would."""
-
-    def dims(name: str, ndim: int) -> tuple[str, ...]:
-        own = model.named_vars_to_dims.get(name, [f"{name}_dim_{at}" for at in range(ndim - 2)])
-        return ("chain", "draw", *own)
-
-    return xr.Dataset({name: (dims(name, each.ndim), each) for name, each in variables.items()})

@@ -15,6 +15,7 @@ from spikefactor.models.distributions import FactorStudentTRV, factor_variables
 from spikefactor.models.kernels.ops import kernel_argument
 from spikefactor.models.starts import Start
 from spikefactor.notes import Note
+from spikefactor.numerics.arrays import Array
 
 COORDINATE = "spikefactor_settings"
 
@@ -22,13 +23,13 @@ COORDINATE = "spikefactor_settings"
 class OwnSampler(NamedTuple):
     """A sampler that a model brings in place of NUTS, with its default effort.
 
-    `draw(model, chains=, draws=, tune=, rng=)` returns a Dataset over `chain` and `draw`, with
+    `draw(model, chains=, draws=, tune=, rng=)` returns arrays of one chain after another, with
     unrotated `loadings` and `uniquenesses`. If it has `factor_correlation` too, the factors stay
     as they are. `seconds(chains=, draws=, tune=)` estimates its time. Unless it `takes_changes`,
     it serves only the model as it was built.
     """
 
-    draw: Callable[..., xr.Dataset]
+    draw: Callable[..., dict[str, Array]]
     seconds: Callable[..., float]
     draws: int = 1000
     tune: int = 300

@@ -4,13 +4,11 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
-import xarray as xr
 from pymc.pytensorf import collect_default_updates, reseed_rngs
 from pytensor.graph import Variable, ancestors, graph_replace
 
 from spikefactor.errors import DataError
 from spikefactor.models.bootstrap.refitting import Refit
-from spikefactor.models.own_samplers import labelled_draws
 from spikefactor.models.settings import is_unchanged
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.threads import blas_threads_for
@@ -22,7 +20,7 @@ LEAST_ACCEPTANCE = 0.01
 
 def bootstrap_draws(
     refit: Refit, model: pm.Model, *, chains: int, draws: int, tune: int, rng: np.random.Generator
-) -> xr.Dataset:
+) -> dict[str, Array]:
     """Return independent draws, or a chain over them if the model was changed, with no tuning."""
     total = chains * draws
     counts = np.diff([*range(0, total, refit.at_once), total])
@@ -34,12 +32,7 @@ def bootstrap_draws(
         variables, log_weights = _with_additions(model, refit, loadings, uniquenesses, rng)
         places = _metropolis(log_weights.reshape(chains, draws), rng)
         variables = {name: each[places] for name, each in variables.items()}
-    shaped = {
-        name: each.reshape(chains, draws, *each.shape[1:])
-        for name, each in variables.items()
-        if name in model.named_vars
-    }
-    return labelled_draws(shaped, model)
+    return variables
 
 
 def _with_additions(

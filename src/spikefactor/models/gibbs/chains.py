@@ -8,10 +8,8 @@ from threading import Event, Lock
 
 import numpy as np
 import pymc as pm
-import xarray as xr
 
 from spikefactor.models.gibbs.conjugate import Prior, State
-from spikefactor.models.own_samplers import labelled_draws
 from spikefactor.models.priors import LOADING_DF
 from spikefactor.models.settings import datum
 from spikefactor.numerics.arrays import Array
@@ -45,9 +43,9 @@ def prior_of(model: pm.Model, free: np.ndarray | None = None) -> Prior:
 
 
 def run_chains(
-    chain: Chain, model: pm.Model, chains: int, draws: int, tune: int, rng: np.random.Generator
-) -> xr.Dataset:
-    """Return the model's variables over chains and draws. They do not depend on the cores."""
+    chain: Chain, chains: int, draws: int, tune: int, rng: np.random.Generator
+) -> dict[str, Array]:
+    """Return each variable's draws, chain after chain. They do not depend on the cores."""
     variables: dict[str, Array] = {}
     allocating, stopped = Lock(), Event()
 
@@ -58,8 +56,8 @@ def run_chains(
             for name, value in draw.items() if place >= 0 else ():
                 with allocating:
                     if name not in variables:
-                        variables[name] = _room_for(value, chains, draws)
-                variables[name][number, place] = value
+                        variables[name] = _room_for(value, chains * draws)
+                variables[name][number * draws + place] = value
 
     with blas_threads_for(0), ThreadPoolExecutor(min(chains, os.cpu_count() or 1)) as pool:
         try:
@@ -67,10 +65,10 @@ def run_chains(
         finally:
             # Ctrl-C reaches only this thread.
             stopped.set()
-    return labelled_draws(variables, model)
+    return variables
 
 
-def _room_for(value: Array, chains: int, draws: int) -> Array:
+def _room_for(value: Array, count: int) -> Array:
     """Return an empty stack. A matrix is stored by columns, along which its features lie."""
-    room = np.empty((chains, draws, *value.shape[::-1]), value.dtype)
+    room = np.empty((count, *value.shape[::-1]), value.dtype)
     return room.mT if value.ndim == 2 else room

@@ -5,7 +5,6 @@ from functools import partial
 
 import numpy as np
 import pymc as pm
-import xarray as xr
 
 from spikefactor.factor.estimators.ml import fit_ml
 from spikefactor.models.gibbs.chains import initial_state, prior_of, run_chains
@@ -47,7 +46,7 @@ def _draw(
     draws: int,
     tune: int,
     rng: np.random.Generator,
-) -> xr.Dataset:
+) -> dict[str, Array]:
     levels, cutpoints = datum(model, "observed_levels").astype(int), datum(model, "cutpoints")
     lower, upper = latent_bounds(levels, cutpoints)
     scores, weights = mean_between(lower, upper), datum(model, "row_weights")
@@ -67,7 +66,7 @@ def _draw(
                 latent.sweep()
             yield _variables(latent.state, anchors) | {"raw_slopes": latent.slopes}
 
-    return run_chains(chain, model, chains, draws, tune, rng)
+    return run_chains(chain, chains, draws, tune, rng)
 
 
 def _start(scores: Array, anchors: Array | None, k: int) -> tuple[Array, Array]:

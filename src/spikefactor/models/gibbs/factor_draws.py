@@ -1,4 +1,4 @@
-"""Draws of a Gaussian `models.factor` with many features, from the data that its graph holds.
+"""Draws of a Gaussian `models.factor` with many features or many patterns of missing values.
 
 Many features determine the scores almost exactly, and given those each feature is a conjugate
 regression. So successive Gibbs draws are nearly independent, and each costs about one gradient.
@@ -9,8 +9,8 @@ from functools import partial
 
 import numpy as np
 import pymc as pm
-import xarray as xr
 
+from spikefactor.models.distributions import parameters_of
 from spikefactor.models.gibbs.chains import initial_state, prior_of, run_chains
 from spikefactor.models.gibbs.conjugate import (
     Prior,
@@ -21,33 +21,38 @@ from spikefactor.models.gibbs.conjugate import (
 )
 from spikefactor.models.gibbs.latent import MOST_FEATURES_REDUCED, Cells, LatentChain, sweep_seconds
 from spikefactor.models.gibbs.truncated_normal import single
-from spikefactor.models.kernels.ops import UNCOMPILED
-from spikefactor.models.observation import reads_rows
+from spikefactor.models.observation import observed_rows, reads_rows
 from spikefactor.models.own_samplers import sampler_of
 from spikefactor.models.settings import OwnSampler, datum
 from spikefactor.models.starts import Start
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.linalg.gram import column_squares
 from spikefactor.numerics.linalg.roots import short_root
-from spikefactor.sample import Sample, has_missing_values
+from spikefactor.numerics.woodbury import distinct_patterns
+from spikefactor.sample import Sample, has_missing_values, table_of
 
 # From this many loadings on, draws are kept in single precision, whose error is far below theirs.
 MANY_LOADINGS = 5000
 # The data are too, unless a uniqueness is below this share of its variance and would be lost.
 SMALLEST_SINGLE_SHARE = 1e-3
+# Each pattern of missing values adds about pk² multiplications to a gradient, and none to a sweep.
+# From this many in all, sweeps give more effective draws in a second.
+COSTLY_PATTERNS = 1_000_000
 # A step's time on one current core: a fixed part, and parts for each loading and multiplication.
 STEP_SECONDS, LOADING_SECONDS, PRODUCT_SECONDS = 50e-6, 20e-9, 60e-12
 
 
 def gibbs_sampler(sample: Sample, starts: tuple[Start, ...]) -> OwnSampler | None:
-    """Return the Gibbs sampler, or None where the features are so few that NUTS does better.
+    """Return the Gibbs sampler, or None where gradients are so cheap that they do better.
 
     The chains take turns at the likelihood's optima, so R-hat shows any that they cannot leave.
     """
-    p, k = starts[0].loadings.shape
-    if p <= MOST_FEATURES_REDUCED:
-        return None
+    (p, k), patterns = starts[0].loadings.shape, 0
     if has_missing_values(sample) and reads_rows(sample, "gaussian"):
+        patterns = len(distinct_patterns(np.isnan(table_of(sample).values))[0])
+    if p <= MOST_FEATURES_REDUCED and patterns * p * k**2 < COSTLY_PATTERNS:
+        return None
+    if patterns:
         seconds = sweep_seconds(sample.n_obs, p, k)
     else:
         seconds = STEP_SECONDS + PRODUCT_SECONDS * min(sample.n_obs, p) * p * k
@@ -62,7 +67,7 @@ def _draw(
     draws: int,
     tune: int,
     rng: np.random.Generator,
-) -> xr.Dataset:
+) -> dict[str, Array]:
     prior, data = prior_of(model), _data(model, starts[0])
 
     def chain(number: int, rng: np.random.Generator) -> Iterator[dict[str, Array]]:
@@ -75,22 +80,20 @@ def _draw(
                 conjugate_steps(state, prior, data, 1, rng)
                 yield _variables(state)
 
-    variables = run_chains(chain, model, chains, draws, tune, rng)
+    variables = run_chains(chain, chains, draws, tune, rng)
     same = {"loadings": "raw_loadings", "uniquenesses": "noise"}
-    return variables.assign({name: variables[it] for name, it in same.items() if it in variables})
+    return variables | {name: variables[it] for name, it in same.items() if it in variables}
 
 
 def _data(model: pm.Model, start: Start) -> Products | Cells:
     """Return the observed rows or covariance, about the location and in the model's units."""
-    [observed] = model.observed_RVs
-    given = observed.owner.op.dist_params(observed.owner)
     if "root" in model.named_vars:
-        dof, coverage = datum(model, "dof"), given[5].data @ given[4].data
+        patterns, shares = parameters_of(model["covariance_root"])[4:6]
+        dof, coverage = datum(model, "dof"), shares.data @ patterns.data
         root = datum(model, "root") * np.sqrt(dof)
     else:
-        rows = model.rvs_to_values[observed].eval(mode=UNCOMPILED) - datum(model, "location")
-        rows /= datum(model, "scale")
-        weights = np.broadcast_to(given[-1].data, len(rows))
+        rows, weights = observed_rows(model)
+        rows = (rows - datum(model, "location")) / datum(model, "scale")
         if np.isnan(rows).any():
             bounds = (np.where(np.isnan(rows), it, rows) for it in (-np.inf, np.inf, 0))
             lower, upper, filled = (np.ascontiguousarray(it.T, single) for it in bounds)

@@ -96,10 +96,9 @@ class Sampler:
         """Draw a set of chains in each mode that the chains of the others do not reach."""
         if self.own:
             lengths = {"chains": effort.chains, "draws": effort.draws, "tune": effort.tune}
-            variables = self.own.draw(self.model, rng=rng, **lengths)
-            coords = {dim: range(variables.sizes[dim]) for dim in ("chain", "draw")}
-            draws = Draws.of(variables, self.size.p)
-            return [Chains(variables.assign_coords(coords), draws, xr.Dataset(coords=coords))]
+            empty = xr.Dataset(coords={"chain": range(effort.chains), "draw": range(effort.draws)})
+            variables = self.labelled(self.own.draw(self.model, rng=rng, **lengths), empty)
+            return [Chains(variables, Draws.of(variables, self.size.p), empty)]
         # Each chain has a thread of its own, so BLAS gets no more.
         with blas_threads_for(0):
             self._modes = self._modes or self._find_modes(rng)
