@@ -177,6 +177,11 @@ def test_keys_and_maxima_above_items_are_no_answers(read, line):
         Sample.from_rows(table.to_numpy())
 
 
+def test_a_last_row_with_a_label_and_numbers_of_its_own_is_no_answer(read):
+    shares = (100 * ITEMS.sum() / ITEMS.sum().sum()).round(1)
+    assert_array_equal(read(below(PEOPLE, Share=shares).to_csv()).rows, ITEMS)
+
+
 def test_a_table_that_pandas_has_read_loses_the_same_rows():
     header, *rows = RETURNS.set_axis(MONTHS).to_csv().split()
     means = "Mittel," + ",".join(map(str, RETURNS.mean().round(3)))

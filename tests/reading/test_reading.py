@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 
 from spikefactor import DataError, rank_posterior, read_data
 
@@ -188,6 +189,7 @@ WRITERS = {
     "feather": SURVEY.to_feather,
     "dta": SURVEY.to_stata,
     "npy": lambda path: np.save(path, SURVEY),
+    "sparse.npz": lambda path: sparse.save_npz(path, sparse.csr_array(SURVEY.to_numpy())),
     "npz": lambda path: np.savez(path, rows=SURVEY),
 }
 

@@ -119,6 +119,9 @@ EXPORTS = {
         headers=tagged,
     ),
     "Qualtrics, display order alone": export({}, ORDER.add_prefix("Q1_DO_")),
+    "Qualtrics, in lower case": export(QUALTRICS, ORDER.add_prefix("Q1_DO_"))
+    .lower()
+    .replace(",q", ",Q"),
     "Qualtrics, words": export(QUALTRICS, items=worded(AGREEMENT), headers=tagged),
     "Qualtrics, old": export(
         {"V1": "R_1", "V7": some(0, 1), "V8": TIMES, "V9": TIMES, "V10": some(0, 1)},
@@ -338,6 +341,7 @@ LONG_FORMS = {
     "shuffled with holes": LONG.assign(who="P" + LONG.who.astype(str)).sample(
         frac=0.8, random_state=0
     ),
+    "few items each": LONG.assign(item=LONG.item + (LONG.who % 7).astype(str), rt=LONG.index**0.5),
     "age and time": LONG.assign(age=LONG.who % 50 + 18, rt=RNG.gamma(3, size=len(LONG))),
     "words": LONG.assign(value=worded(AGREEMENT, LONG.value)),
     "waves": pd.concat([LONG.assign(wave=wave) for wave in (1, 2)]).rename(columns={"who": "id"}),

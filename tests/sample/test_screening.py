@@ -19,6 +19,8 @@ DAYS = pd.bdate_range("2024-01-01", periods=120)
         ("Unnamed: 0", np.arange(120)),
         ("x", np.arange(120) + 1001),
         ("x", DAYS.strftime("%Y%m%d").astype(int)),
+        ("x", 1990 + np.arange(120) // 12),
+        ("x", np.arange(7, 127) % 12 + 1),
         ("when", DAYS),
         ("comment", ["fine", "too long", None] * 40),
     ],

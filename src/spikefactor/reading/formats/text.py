@@ -9,6 +9,8 @@ from spikefactor.errors import DataError
 
 # What spreadsheets save. Any other encoding must be named.
 ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252"]
+# Text has at most this share of null characters, and random bytes have four times as many.
+STRAY_NULS = 0.001
 # How files that are no delimited text begin, or else their suffixes.
 OTHER_FORMATS = {
     "a Parquet (.parquet)": rb"PAR1",
@@ -49,7 +51,7 @@ def decoded(content: bytes, suffix: str, encoding: str | None) -> str:
         ).best()
     )
     text = str(found).strip("\ufeff\x1a\0")
-    if "\0" in text or (found is None and b"\0" in content):
+    if text.count("\0") > STRAY_NULS * len(text) or (found is None and b"\0" in content):
         raise _other_format(f"a binary {suffix}".strip(), suffix)
     if found is None:
         raise DataError("The file is not Unicode or Western European text. Pass its encoding=.")

@@ -32,9 +32,13 @@ def read_feather(content: bytes, request: Request) -> Sheet:
 
 
 def read_numpy(content: bytes, request: Request) -> Sheet:
-    """Read the one array of a .npy or .npz file. Nothing is unpickled."""
+    """Read the one array or sparse matrix of a .npy or .npz file. Nothing is unpickled."""
     stored = np.load(io.BytesIO(content), allow_pickle=False)
-    if not isinstance(stored, np.ndarray):
+    if not isinstance(stored, np.ndarray) and {"format", "shape"} <= set(stored):
+        from scipy.sparse import load_npz
+
+        stored = load_npz(io.BytesIO(content))
+    elif not isinstance(stored, np.ndarray):
         if len(stored) != 1:
             raise DataError(f"The file holds the arrays {list_names(stored)}. Save one by itself.")
         (stored,) = stored.values()

@@ -71,13 +71,16 @@ def is_numeric_header(frame: pd.DataFrame, line: int) -> bool:
     return False
 
 
-def count_descriptions(frame: pd.DataFrame, codes: list[float], named: Collection[object]) -> int:
+def count_descriptions(
+    frame: pd.DataFrame, codes: list[float], named: Collection[object], *, from_end: bool = False
+) -> int:
     """Count the first rows that hold the columns' questions, units, codes, keys or maxima.
 
     A row of numbers takes two signs, such as an empty label and whole numbers above decimals. One
-    sign in a table without labels is refused. A row whose label is `named` is wanted.
+    sign in a table without labels is refused. A row whose label is `named` is wanted. Last rows,
+    counted `from_end`, are never refused.
     """
-    frame = frame.iloc[:MOST_ROWS, :MOST_COLUMNS]
+    frame = frame.iloc[:: -1 if from_end else 1].iloc[:MOST_ROWS, :MOST_COLUMNS]
     frame = frame.mask(frame.isin(codes)) if codes else frame
     if not isinstance(frame.index, pd.RangeIndex):
         frame = frame.set_axis(range(frame.shape[1]), axis=1).reset_index(allow_duplicates=True)
@@ -93,7 +96,7 @@ def count_descriptions(frame: pd.DataFrame, codes: list[float], named: Collectio
         # Prices may all start at 100, and a row with a label like the rest is one of them.
         is_labelled = frame.dtypes.iloc[0].kind not in NUMERIC_KINDS
         is_odd = signs and row.is_whole and np.ptp(row.numbers) > 0
-        if is_odd and not is_labelled and len(frame) > FEWEST_BELOW:
+        if is_odd and not (is_labelled or from_end) and len(frame) > FEWEST_BELOW:
             raise DataError(
                 f"Row {count} holds whole numbers that are unlike the rows below it, as a line of "
                 "codes, keys or maxima does. Delete it, or count it to a file's header, as in "

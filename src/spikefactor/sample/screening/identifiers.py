@@ -27,7 +27,7 @@ TIME_NAMES = ("date", "datetime", "timestamp")
 FEWEST_IN_ORDER = 10
 # In a run of this length, ids with a few holes can be told from sorted scores.
 LONG_RUN = 30
-EARLIEST_DATE = 19000101
+FIRST_YEAR, LAST_YEAR = 1900, 2100
 # Other columns with which a doubtful one is compared.
 MOST_COMPARED = 30
 # A correlation this many standard errors from zero is none that an id would have.
@@ -55,7 +55,9 @@ def find_ids(values: Array, names: tuple[str, ...]) -> dict[int, Role]:
     if not len(whole):
         return times
     ordered = ~((head[1:] <= head[:-1]).any(axis=0) & (head[1:] >= head[:-1]).any(axis=0))
-    suspect = ordered | (head[0] > EARLIEST_DATE)
+    counts_up = (head[1:] == head[:-1] + 1).sum(axis=0) > len(head) * MOSTLY
+    years = np.where(head[0] < LAST_YEAR, head[0], head[0] / 10_000)
+    suspect = ordered | counts_up | ((years >= FIRST_YEAR) & (years < LAST_YEAR))
     roles = {
         j: _role(values, j, names[j], at_edge=j in (0, len(names) - 1))
         for j in whole.tolist()
@@ -90,7 +92,7 @@ def _role(values: Array, position: int, name: str, *, at_edge: bool) -> Role:
         return Role.ID
     steps = np.diff(column) * np.sign(column[-1] - column[0])
     is_run = at_edge and len(column) >= LONG_RUN and (steps > 0).all()
-    if len(column) >= FEWEST_IN_ORDER and ((steps == 1).all() or _are_dates(column)):
+    if len(column) >= FEWEST_IN_ORDER and ((steps == 1).all() or _is_calendar(column)):
         return Role.ID
     if not (named or is_run):
         return Role.MEASUREMENT
@@ -102,11 +104,14 @@ def _role(values: Array, position: int, name: str, *, at_edge: bool) -> Role:
     return Role.ID if named and named["role"] else Role.DOUBTFUL if is_unique else Role.MEASUREMENT
 
 
-def _are_dates(column: Array) -> bool:
-    """Whether the numbers are dates such as 20240131."""
+def _is_calendar(column: Array) -> bool:
+    """Whether the numbers are dates such as 20240131, years in order, or months that come round."""
     year, month, day = column // 10_000, column // 100 % 100, column % 100
-    valid = (abs(year - 2000) < 100) & (month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)
-    return bool(valid.all())
+    are_dates = (year >= FIRST_YEAR) & (year < LAST_YEAR) & (month <= 12) & (day <= 31)
+    steps, low, high = np.diff(column), column.min(), column.max()
+    are_years = FIRST_YEAR <= low < high < LAST_YEAR and np.isin(steps, [0, 1]).all()
+    are_months = low == 1 and 2 < high <= 12 and np.isin(steps, [1, low - high]).all()
+    return bool((are_dates & (month * day > 0)).all() or are_years or are_months)
 
 
 def _resembles_the_others(values: Array, position: int) -> bool:

@@ -19,6 +19,8 @@ MOST_MEASURES = 3
 FEWEST_LONG_ROWS = 24
 # A long table has a row for at least this share of the pairs of an id and an item.
 FILLED_PAIRS = 0.25
+# Or no pair repeats, although chance would repeat this many.
+REPEATS = 6
 
 
 def refuse_lost_items(frame: pd.DataFrame, values: Array, texts: list[int], n_ids: int) -> None:
@@ -62,14 +64,7 @@ def refuse_long_form(frame: pd.DataFrame, values: Array, labelling: list[int]) -
     }
     for (first, rows), (second, items) in combinations(keys.items(), 2):
         sizes = rows.max() + 1, items.max() + 1
-        if not (
-            min(sizes) > 2
-            and FILLED_PAIRS * np.prod(sizes) <= n_rows <= np.prod(sizes) / FILLED_PAIRS
-        ):
-            continue
-        n_pairs = len(np.unique(rows * sizes[1] + items))
-        # The same items may be asked in several waves, but numbers that repeat are just values.
-        if n_pairs < (FILLED_PAIRS if {first, second} <= {*labelling} else 1) * n_rows:
+        if min(sizes) < FEWEST_ITEMS or not _cross(rows, items, {first, second} <= {*labelling}):
             continue
         others = np.delete(np.arange(width), [first, second, *labelling])
         measures = [
@@ -84,6 +79,16 @@ def refuse_long_form(frame: pd.DataFrame, values: Array, labelling: list[int]) -
                 f"table.pivot(index = {index!r}, columns = {columns!r}, values = {value!r}). If "
                 "the rows are the observations, choose the features with columns=."
             )
+
+
+def _cross(rows: np.ndarray, items: np.ndarray, are_labels: bool) -> bool:
+    """Whether no pair of codes repeats where many would by chance, or labels fill a grid evenly."""
+    n_rows, n_cells = len(rows), (rows.max() + 1) * (items.max() + 1)
+    n_pairs = len(np.unique(rows * (items.max() + 1) + items))
+    shares = [(each * (each - 1.0)).sum() / n_rows for each in map(np.bincount, (rows, items))]
+    # The same items may be asked in several waves, but numbers that repeat are just values.
+    is_grid = FILLED_PAIRS * n_cells <= n_rows <= n_pairs / FILLED_PAIRS
+    return bool((n_pairs == n_rows and np.prod(shares) / 2 > REPEATS) or (are_labels and is_grid))
 
 
 def _varies(column: Array, groups: np.ndarray) -> bool:

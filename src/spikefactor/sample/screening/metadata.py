@@ -9,7 +9,7 @@ import pandas as pd
 
 from spikefactor.errors import DataError, list_names
 from spikefactor.notes import Kind, Note
-from spikefactor.sample.frames import MOSTLY, loose_numbers, texts_of
+from spikefactor.sample.frames import LARGEST, MOSTLY, loose_numbers, texts_of
 from spikefactor.sample.table import FEWEST_ITEMS, MOST_CATEGORIES, MOST_SCREENED, Table
 
 # The names of Qualtrics, LimeSurvey, SurveyMonkey and REDCap, in lower case and without
@@ -27,13 +27,13 @@ PLATFORM_NAME = re.compile(
 # So many of the others together are an export.
 FEWEST_NAMES = 3
 PUNCTUATION = re.compile(r"[^\w\0]|_")
-# REDCap's status of a form is 0, 1 or 2.
-FORM_STATUS = re.compile(r".+_complete|Complete\?(\.\d+)?")
-STATUSES = [0, 1, 2, "0", "1", "2", "Incomplete", "Unverified", "Complete"]
+# REDCap's status of a form is 0, 1 or 2. Where none is 2, they may be binary items.
+FORM_STATUS = re.compile(r"(?i).+[_ ]complete|complete\?(\.\d+)?")
+STATUSES = {"0", "1", "2", "Incomplete", "Unverified", "Complete"}
 # Qualtrics' display order.
-DISPLAY_ORDER = re.compile(r"(.+_DO)(_.+)?|(DO-(?:Q|BL|BR)-.+)")
+DISPLAY_ORDER = re.compile(r"(?i)(.+(?:_DO| - Display Order))([_ ].+)?|(DO-(?:Q|BL|BR)-.+)")
 # What no respondent types: a date with the time of day, the code of a language, and a random seed.
-TIME_STAMP, LANGUAGE, SMALLEST_SEED = r".*\d{4}.*\d:\d\d", r"[a-z]{2}(-\w+)?$", 1e8
+TIME_STAMP, LANGUAGE, SMALLEST_SEED = r".*\d[-/.].+\d:\d\d", r"[a-z]{2}(-\w+)?$", 1e8
 # Platforms put at most this many columns of numbers among those, before the questions.
 MOST_LEADING = 4
 # The slowest respondent takes at least this many times as long as the fastest.
@@ -74,15 +74,21 @@ def _matches(names: tuple[str, ...], labels: Mapping[str, str]) -> dict[int, re.
 
 
 def _form_status(frame: pd.DataFrame, names: tuple[str, ...]) -> list[int]:
-    named = [j for j, name in enumerate(names) if "omplete" in name and FORM_STATUS.fullmatch(name)]
-    return [j for j in named if frame.iloc[:, j].dropna().isin(STATUSES).all()]
+    named = [
+        j
+        for j, name in enumerate(names)
+        if "complete" in name.lower() and FORM_STATUS.fullmatch(name)
+    ]
+    cells = {j: set(frame.iloc[:, j].dropna().astype("str").str.removesuffix(".0")) for j in named}
+    found = [j for j in named if cells[j] <= STATUSES]
+    return found if any(cells[j] - {"0", "1"} for j in found) else []
 
 
 def _display_order(frame: pd.DataFrame, names: tuple[str, ...]) -> list[int]:
     """Find the groups of such columns in which no row has a number twice, as items would."""
     groups = defaultdict(list)
     for position, name in enumerate(names):
-        if "DO" in name and (match := DISPLAY_ORDER.fullmatch(name)):
+        if ("do" in name.lower() or "Order" in name) and (match := DISPLAY_ORDER.fullmatch(name)):
             groups[match[1] or match[3]].append(position)
     found = []
     for columns in groups.values():
@@ -96,9 +102,10 @@ def _display_order(frame: pd.DataFrame, names: tuple[str, ...]) -> list[int]:
 def _item_span(table: Table) -> range:
     """Return the columns from the first item to the last. Items share a scale with neighbours."""
     low, high = table.extremes
-    is_item, is_short = (high == np.rint(high)) & (low < high), high < low + MOST_CATEGORIES
-    is_same = (high[1:] == high[:-1]) | ((low[1:] == low[:-1]) & is_short[1:] & is_short[:-1])
-    links = (is_same & is_item[1:] & is_item[:-1]).tobytes()
+    is_item = (high == np.rint(high)) & (low < high) & (high < LARGEST)
+    # An item may lack the highest answer, if it has the same lowest one as its neighbour.
+    is_same = np.abs(np.diff(np.where(is_item, high, np.nan))) <= (low[1:] == low[:-1])
+    links = is_same.tobytes()
     run = b"\1" * (FEWEST_ITEMS - 1)
     return range(links.find(run), links.rfind(run) + FEWEST_ITEMS) if run in links else range(0)
 
@@ -115,13 +122,13 @@ def placed_metadata(
         return []
     cells = {j: text for j, text in texts_of(frame, texts).items() if j not in items}
     stamps = [j for j, text in cells.items() if text.str.match(TIME_STAMP).mean() > MOSTLY]
-    if not stamps or stamps[0] > items.start:
+    if not stamps or (stamps[0] > items.start and not named):
         return []
     (low, high), names = table.extremes, table.features
     numbers = [j for j in np.flatnonzero(low < high) if names[j].lower() not in BACKGROUND_NAMES]
     marks = [j for j, text in cells.items() if text.str.match(LANGUAGE).all()]
     marks += [j for j in numbers if high[j] > SMALLEST_SEED]
-    last = max(j for j in stamps + marks if j < items.start)
+    last = max((j for j in stamps + marks if j < items.start), default=-1)
     leading = [j for j in numbers if j <= last]
     trailing = [j for j in numbers if j > stamps[-1] >= items.stop]
     times = [j for j in numbers if j >= items.stop and 0 <= low[j] < high[j] - MOST_CATEGORIES]

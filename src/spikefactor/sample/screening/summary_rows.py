@@ -85,11 +85,16 @@ def rows_without_data(
     if codes and not found.any():
         # A spreadsheet adds up the missing codes too, and a statistics program does not.
         found = _summaries(np.where(np.isin(values, codes), np.nan, values), labels, are_named)
-    above = np.zeros(len(frame), bool)
+    described = np.zeros(len(frame), bool)
     if not found[0]:
-        above[: count_descriptions(frame, codes, named)] = True
-    reasons = {"totals or other statistics of the rows": found, "descriptions of columns": above}
-    return found | above, [
+        described[: count_descriptions(frame, codes, named)] = True
+    if not found[-1]:
+        described[::-1][: count_descriptions(frame, codes, named, from_end=True)] = True
+    reasons = {
+        "totals or other statistics of the rows": found,
+        "descriptions of columns": described,
+    }
+    return found | described, [
         left_out(f"as {reason}", labels[rows], Kind.ROWS_LEFT_OUT)
         for reason, rows in reasons.items()
         if rows.any()
