@@ -4,6 +4,7 @@ python benchmarks/prediction.py --data FOLDER
 """
 
 import argparse
+import logging
 import time
 from pathlib import Path
 
@@ -14,18 +15,22 @@ from timing import print_table
 import spikefactor as sf
 
 FILES = [
-    *("holzinger_swineford.csv", "big_five.csv", "upps.csv", "exchange_rates.csv"),
+    *("holzinger_swineford.csv", "big_five.csv", "upps.csv", "icar.csv", "exchange_rates.csv"),
     *(f"fields/{name}.parquet" for name in ("portfolios", "stocks", "tumours", "gasoline")),
     "fields/treasury_yields.parquet",
 ]
 FITTED, HIDDEN, MOST_NEW, MOST_FEATURES = 0.7, 0.15, 500, 500
+FEWEST_CELLS = 1000
 
 
 def coverage(result: object, new: pd.DataFrame, hidden: np.ndarray) -> float:
     """Return the share of the hidden cells that lie within their intervals."""
-    found = sf.predict(result, new.mask(hidden), ci_prob=0.9)
-    inside = (found["rows_lower"].values <= new) & (new <= found["rows_upper"].values)
-    return inside.to_numpy()[hidden].mean()
+    hits = []
+    for each in hidden:
+        found = sf.predict(result, new.mask(each), ci_prob=0.9)
+        inside = (found["rows_lower"].values <= new) & (new <= found["rows_upper"].values)
+        hits.append(inside.to_numpy()[each])
+    return np.concatenate(hits).mean()
 
 
 def measure(path: Path, rng: np.random.Generator) -> dict[str, object]:
@@ -40,7 +45,9 @@ def measure(path: Path, rng: np.random.Generator) -> dict[str, object]:
     size = int(FITTED * len(table))
     analysis = sf.analyze(table[:size], sampling_seconds=0)
     new = table[size:][:MOST_NEW][list(analysis.features)]
-    hidden = (rng.random(new.shape) < HIDDEN) & new.notna().to_numpy()
+    # A small table has its cells hidden several times over.
+    repeats = -(-FEWEST_CELLS // int(HIDDEN * new.size))
+    hidden = (rng.random((repeats, *new.shape)) < HIDDEN) & new.notna().to_numpy()
     start = time.process_time()
     row = {"Data": path.stem, "Fitted": f"{size:,} x {new.shape[1]}", "Cells": int(hidden.sum())}
     row |= {"Analysis": coverage(analysis, new, hidden), "Seconds": time.process_time() - start}
@@ -53,5 +60,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("files", nargs="*", default=FILES)
-    options, generator = parser.parse_args(), np.random.default_rng(0)
-    print_table([measure(options.data / name, generator) for name in options.files])
+    options = parser.parse_args()
+    logging.getLogger("spikefactor").setLevel(logging.ERROR)
+    print_table([measure(options.data / name, np.random.default_rng(0)) for name in options.files])

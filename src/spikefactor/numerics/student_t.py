@@ -47,7 +47,7 @@ def row_weights(distances: Any, sizes: Any, df: float) -> Any:
 def log_density(distances: Array, sizes: np.ndarray, df: float) -> Array:
     """Return the log-density of rows with `sizes` values, without the determinant's part."""
     constants = np.zeros(sizes.max() + 1)
-    for size in np.flatnonzero(np.bincount(sizes)):
+    for size in np.flatnonzero(np.bincount(sizes)).tolist():
         constants[size] = log_constant(size, df)
     return constants[sizes] - log_fall(distances, sizes, df)
 

@@ -38,7 +38,7 @@ class Draws(NamedTuple):
     def of(cls, variables: xr.Dataset, p: int) -> Self:
         """Read a model's variables, or a posterior's rotated ones."""
         count = variables.sizes["chain"] * variables.sizes["draw"]
-        loadings = np.zeros((count, p, 0))
+        loadings: Array = np.zeros((count, p, 0))
         if "loadings" in variables:
             loadings = stacked(variables["loadings"])
         if "factor_correlation" in variables:

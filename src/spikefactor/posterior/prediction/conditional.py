@@ -3,11 +3,16 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.signal import lfilter
 
 from spikefactor.factor.scores.ordinal_likelihood import filtered_factors
 from spikefactor.numerics.arrays import Array
-from spikefactor.numerics.woodbury import ObservedRows
+from spikefactor.numerics.woodbury import ObservedRows, information, invert_shifted
 from spikefactor.posterior.rows.row_law import Law
+
+# A row of a series counts this much less for the volatility with each step away, as in
+# RiskMetrics. The fitted volatility counts as this many rows.
+DECAY, FITTED_ROWS = 0.94, 1.0
 
 
 class Moments(NamedTuple):
@@ -56,6 +61,35 @@ def condition(law: Law, lower: Array, upper: Array) -> Moments:
         cells,
         cell_sums[1] / count - cells**2,
     )
+
+
+def precisions(patterns: Array, loadings: Array, noise: Array) -> Array:
+    """Return one over each feature's variance given the others that a pattern has."""
+    weighted = loadings / noise[:, None]
+    spreads = invert_shifted(information(patterns, loadings, weighted))[0]
+    return 1 / noise - np.vecdot(weighted @ spreads, weighted)
+
+
+def volatilities(law: Law, rows: Array) -> Array:
+    """Return for each cell of a series how many times the law's sd its errors have thereabouts.
+
+    Each observed value is predicted from the rest of its row. The squared errors, over what
+    the law expects of them, are averaged with weights that decay in both directions.
+    """
+    law, seen, is_seen = law.centre(), ObservedRows(rows), ~np.isnan(rows)
+    loadings, noise, df = law.common, law.uniquenesses, law.df
+    scores, _, distances = seen.given(loadings, noise, law.mean)
+    precision = np.where(is_seen, precisions(seen.patterns, loadings, noise)[seen.pattern_of], 1)
+    errors = np.where(is_seen, rows - law.mean - scores @ loadings.T, 0) / noise / precision**0.5
+    if np.isfinite(df):
+        rest = (df - 2 + distances[:, None] - errors**2) / (df - 3 + seen.sizes[:, None]).clip(1)
+        errors /= np.sqrt(rest)
+
+    def nearby(values: Array) -> Array:
+        forward, backward = (lfilter([1], [1, -DECAY], values[::way], 0)[::way] for way in (1, -1))
+        return forward + backward - values + FITTED_ROWS
+
+    return np.sqrt(nearby(errors**2) / nearby(is_seen * 1.0))
 
 
 def mixed(means: list[Array], variances: list[Array], weights: Array) -> tuple[Array, Array]:

@@ -10,6 +10,7 @@ from spikefactor.factor import FactorFit
 from spikefactor.factor.fitting import largest_k, untested_fit
 from spikefactor.notes import Kind, Note
 from spikefactor.numerics.arrays import Array
+from spikefactor.posterior.prediction.conditional import precisions
 from spikefactor.posterior.rows.row_law import PREDICTION_DRAWS, Law, thinned
 from spikefactor.rank.posterior.probability import RankPosterior
 from spikefactor.sample import Data, Sample, as_sample
@@ -147,7 +148,7 @@ def _law_around(fit: FactorFit, df: float, rng: np.random.Generator) -> Law:
     root = np.linalg.cholesky(fit.factor_correlation.values)
     common = fit.loadings.values @ root
     noise = np.maximum(fit.uniquenesses.values, TINY_SHARE * fit.communalities.values)
-    noise = np.maximum(noise, np.sqrt(2 / n) / precision_diagonal(common, noise))
+    noise = np.maximum(noise, np.sqrt(2 / n) / precisions(np.ones((1, p)), common, noise)[0])
     noise = noise * n / rng.chisquare(max(n - k, 3), (count, p))
     errors = rng.standard_normal((count, p, k)) * np.sqrt(noise / n)[:, :, None]
     return Law(
@@ -158,10 +159,3 @@ def _law_around(fit: FactorFit, df: float, rng: np.random.Generator) -> Law:
         np.zeros((count, p)),
         np.zeros((count, k)),
     )
-
-
-def precision_diagonal(loadings: Array, noise: Array) -> Array:
-    """Return the diagonal of Σ⁻¹, which is one over each feature's variance given the others."""
-    weighted = loadings / noise[:, None]
-    spread = np.linalg.inv(np.eye(loadings.shape[1]) + loadings.T @ weighted)
-    return 1 / noise - np.vecdot(weighted @ spread, weighted)

@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 from numpy.polynomial.hermite_e import hermegauss
 from scipy.interpolate import make_interp_spline
-from scipy.special import ndtr
+from scipy.special import ndtr, ndtri
 
 from spikefactor.errors import DataError
 from spikefactor.factor.scores.ordinal_likelihood import FAR
@@ -23,6 +23,8 @@ from spikefactor.sample.transforms import TRANSFORMS
 
 # Points of the quadrature for the mean of a continuous feature with a margin of its own.
 QUADRATURE = hermegauss(21)
+# Equally likely values of a standard normal, which stand for the rows that an item may be in.
+TYPICAL = ndtri((np.arange(40) + 0.5) / 40)
 
 
 class NewRows:
@@ -42,14 +44,14 @@ class NewRows:
             extra = extra.set_axis(source.coding.names, axis=1)
         self.frame, self.given = frame, match_columns(frame, features, source.table.codebook)
         self._change = source.transform.name if source.transform else "none"
-        self._is_series = self._change in ("differences", "returns")
-        if self._is_series and len(frame) < 2:
+        self.is_series = self._change in ("differences", "returns")
+        if self.is_series and len(frame) < 2:
             raise DataError(
                 f"The model is of the {TRANSFORMS[self._change]}. Pass the row before this one too."
             )
         table = source.apply(frame.copy() if self._change == "counts" else frame, extra)
         # The first row of a series has no change, and so counts as wholly missing.
-        lead = ((int(self._is_series), 0), (0, 0))
+        lead = ((int(self.is_series), 0), (0, 0))
         self._values = np.pad(table.values, lead, constant_values=np.nan)
 
         def part(slopes: str) -> Any:
@@ -179,15 +181,34 @@ class _Ordinal:
         return self._thresholds[[codes, codes + 1]], np.ones(len(values))
 
     def backward(self, cells: Array, spreads: Array, level: float) -> Array:
-        """Return the expected answer, and the run of answers whose chance is nearest the level."""
-        below = ndtr((self._thresholds - cells[0, :, None]) / spreads[:, None])
-        first, last = np.triu_indices(len(self._levels))
-        tails = below[:, first], 1 - below[:, last + 1]
-        # Of runs that are as near, this prefers the one with the more equal tails.
-        misses = np.abs(1 - level - tails[0] - tails[1]) + np.abs(tails[0] - tails[1]) / 10
-        best = misses.argmin(axis=1)
-        mean = np.diff(below, axis=1) @ self._levels
-        return _around(mean, self._levels[first[best]], self._levels[last[best]])
+        """Return the expected answer, and the run of the likeliest answers.
+
+        Whole answers cannot hold just the level in one row. So a run takes in each answer above
+        a height, at which the runs of all rows that leave the item as uncertain hold the level
+        on average. Those are the shortest such sets (Sadinle, Lei and Wasserman 2019).
+        """
+        rounded, alike = np.unique(spreads.round(2).clip(0.01), return_inverse=True)
+        means = np.sqrt((1 - rounded**2).clip(0))[:, None] * TYPICAL
+        chances, heights = (
+            it.reshape(len(means), -1) for it in self._chances(means, rounded[:, None])
+        )
+        order = np.argsort(-heights, axis=1)
+        chances, heights = (np.take_along_axis(it, order, axis=1) for it in (chances, heights))
+        # Only the last of equal heights is a place to stop.
+        is_stop = np.diff(heights, axis=1, append=-1) < 0
+        misses = np.where(is_stop, np.abs(chances.cumsum(axis=1) / len(TYPICAL) - level), np.inf)
+        stops = misses.argmin(axis=1)
+        lowest = (heights + np.pad(heights[:, 1:], [(0, 0), (0, 1)]))[range(len(stops)), stops] / 2
+        chances, heights = self._chances(cells[0], spreads)
+        kept = np.where(heights > lowest[alike, None], self._levels, np.nan)
+        return _around(chances @ self._levels, np.nanmin(kept, axis=1), np.nanmax(kept, axis=1))
+
+    def _chances(self, means: Array, spreads: Array) -> tuple[Array, Array]:
+        """Return the answers' chances, and their heights, which fill dips and peak at one."""
+        chances = np.diff(ndtr((self._thresholds - means[..., None]) / spreads[..., None]))
+        sides = (np.maximum.accumulate(chances[..., ::way], axis=-1)[..., ::way] for way in (1, -1))
+        heights = np.minimum(*sides)
+        return chances, np.where(heights == heights.max(axis=-1, keepdims=True), 1, heights)
 
 
 def _around(mean: Array, lower: Array, upper: Array) -> Array:

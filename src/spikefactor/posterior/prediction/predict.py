@@ -15,7 +15,7 @@ from spikefactor.numerics.arrays import DEFAULT_SEED, Array, Seed
 from spikefactor.numerics.threads import blas_threads_for
 from spikefactor.parallel import generator
 from spikefactor.posterior.prediction import laws
-from spikefactor.posterior.prediction.conditional import Moments, condition, mixed
+from spikefactor.posterior.prediction.conditional import Moments, condition, mixed, volatilities
 from spikefactor.posterior.prediction.new_rows import NewRows
 from spikefactor.sample import Data
 from spikefactor.sample.preparation import beside
@@ -92,6 +92,9 @@ def predict(
     found, weights = _combined(parts, log_weights, new.missing, is_by_group=bool(mixture.groups))
     reach = _reach(level, mixture.laws[0].df.mean() + (~new.missing).sum(axis=1))
     spreads = np.sqrt(found.cell_variances)
+    if new.is_series:
+        exact = np.where(new.lower == new.upper, new.lower, np.nan)
+        spreads *= volatilities(mixture.laws[0], exact)[new.missing]
     filled = new.filled(found.cells, spreads, reach[np.nonzero(new.missing)[0]] * spreads, level)
     margin = reach[:, None] * np.sqrt(found.score_variances)
     scores = found.scores, found.scores - margin, found.scores + margin

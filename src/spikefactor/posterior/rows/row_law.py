@@ -59,7 +59,8 @@ class Law(NamedTuple):
         plain = variables.drop_vars("factor_correlation", errors="ignore")
         loadings, noise, df = Draws.of(plain, variables.sizes["feature"])
         count, _, k = loadings.shape
-        root, mean = np.broadcast_to(np.eye(k), (count, k, k)), np.zeros(noise.shape)
+        root: Array = np.broadcast_to(np.eye(k), (count, k, k))
+        mean: Array = np.zeros(noise.shape)
         if "factor_correlation" in variables:
             root = np.linalg.cholesky(stacked(variables["factor_correlation"]))
         if units is not None and "mean" in variables:
