@@ -1,7 +1,6 @@
-"""Confirmatory and group models: against lavaan, their calibration, and their speed.
+"""Confirmatory and group models: against lavaan, and their speed.
 
 python benchmarks/confirmatory.py lavaan --data FOLDER     (needs R, and big_five.csv)
-python benchmarks/confirmatory.py calibration [--replicates 200] [--model scalar,metric]
 python benchmarks/confirmatory.py speed [--data FOLDER]
 """
 
@@ -126,71 +125,6 @@ def lavaan(options: argparse.Namespace) -> None:
     print_table(results, title="Posterior means against lavaan")
 
 
-def calibration(options: argparse.Namespace) -> None:
-    """Draw parameters and rows from each graph's prior, and rank the truth among the draws."""
-    import pymc as pm
-    from scipy.stats import chisquare
-
-    import spikefactor as sf
-
-    rng, results, items = np.random.default_rng(0), [], list("pqrstuvw")
-    groups = np.repeat([0, 1], 100)
-    models = {"one group": {}, "cross-loadings": {"cross_loadings": 0.1}}
-    models |= {level: {"groups": groups, "invariance": level} for level in (*EQUAL, "approximate")}
-
-    def build(rows: np.ndarray, keywords: dict) -> pm.Model:
-        return sf.models.factor(
-            sf.Sample.from_rows(pd.DataFrame(rows, columns=items), screen=False),
-            pattern={"a": items[:4], "b": items[4:]},
-            standardize=False,
-            priors=sf.models.Priors(variances=1),
-            **keywords,
-        )
-
-    for name in options.model.split(",") if options.model else models:
-        keywords = models[name]
-        blank = rng.standard_normal((len(groups), len(items)))
-        model = build(blank - blank.mean(axis=0), keywords)
-        names = [each.name for each in model.deterministics]
-        drawn = pm.draw(
-            [*model.deterministics, *model.observed_RVs],
-            options.replicates,
-            random_seed=rng,
-            mode="FAST_COMPILE",
-        )
-        ranks, unmixed = [], 0
-        for replicate in zip(*drawn, strict=True):
-            truth, rows = (
-                dict(zip(names, replicate, strict=False)),
-                np.vstack(replicate[len(names) :]),
-            )
-            if "intercepts" in truth:
-                truth["intercepts"] = truth["intercepts"] - rows.mean(axis=0)
-            posterior = sf.sample_posterior(
-                build(rows, keywords), draws=100, tune=75, chains=2, random_seed=rng
-            )
-            unmixed += posterior.attrs["rhat"] > 1.1
-            thinned = posterior["posterior"].to_dataset().thin(draw=2)
-            draws = np.hstack([thinned[each].values.reshape(100, -1) for each in names])
-            values = np.concatenate([truth[each].ravel() for each in names])
-            ranks.append(((draws < values).sum(axis=0) + 0.5)[draws.std(axis=0) > 1e-9] / 101)
-        ranks = np.unique(ranks, axis=1)
-        counts = [np.histogram(each, 5, (0, 1))[0] for each in ranks.T]
-        results.append(
-            {
-                "Model": name,
-                "Parameters": len(counts),
-                "90% intervals cover": np.mean(np.abs(ranks - 0.5) < 0.45),
-                "Least p, times their number": min(
-                    chisquare(counts, axis=1)[1].min() * len(counts), 1
-                ),
-                "Runs with R-hat over 1.1": unmixed,
-            }
-        )
-        print(results[-1], file=sys.stderr, flush=True)
-    print_table(results, title=f"Simulation-based calibration, {options.replicates} replicates")
-
-
 def one_run(options: argparse.Namespace) -> None:
     """Sample in this process, and print the least ESS and the clock before and after the work."""
     import arviz_stats
@@ -250,13 +184,12 @@ def speed(options: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    parts = {each.__name__: each for each in (lavaan, calibration, speed, one_run)}
+    parts = {each.__name__: each for each in (lavaan, speed, one_run)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--data", type=Path)
     parser.add_argument("--set", choices=["Nine tests", "Big Five"])
     parser.add_argument("--model")
     parser.add_argument("--draws", type=int)
-    parser.add_argument("--replicates", type=int, default=200)
     arguments = parser.parse_args()
     parts[arguments.part](arguments)

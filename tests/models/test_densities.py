@@ -79,13 +79,31 @@ def test_matrix_t_is_a_normal_mixed_over_an_inverse_wishart(shape):
     assert matrix_t(loadings, scales, 4.0)[0] == pytest.approx(expected)
 
 
+def fold(loadings, axes):
+    """Return the coordinates that `unfold` turns into a rotation of these loadings."""
+    noise_scale, left, right, lengths, coupling, step = axes
+    p, k = loadings.shape
+    inner = loadings / noise_scale[:, None]
+    inner = inner - right @ (left.T @ inner)
+    rotation, upper = np.linalg.qr(inner[:k].T)
+    inner = inner @ (rotation * np.sign(upper.diagonal()))
+    mixing = np.diag(1 - coupling) + (coupling / lengths)[:, None] * inner[:k]
+    units = np.array([chart._row_unit(length, step) for length in lengths])
+    entries = np.vstack(
+        [inner[:k] / units[:, None], np.linalg.solve(mixing.T, inner[k:].T).T / step]
+    )
+    diagonal = entries.diagonal()
+    np.fill_diagonal(entries, diagonal + np.log(-np.expm1(-diagonal)) - lengths / units)
+    return entries[np.tril_indices(p, m=k)]
+
+
 @quickly
 @given(shapes)
 def test_every_common_covariance_has_coordinates(shape):
     rng, guide, unique = random_model(*shape)
     axes = chart.axes_of(guide, unique, 50, coupled=True)
     loadings = rng.standard_normal(guide.shape)
-    again = chart.unfold(chart.fold(loadings, axes), *axes)[0]
+    again = chart.unfold(fold(loadings, axes), *axes)[0]
     np.testing.assert_allclose(again @ again.T, loadings @ loadings.T, atol=1e-9)
 
 

@@ -7,7 +7,7 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 from numba.core import event
-from scipy import stats
+from scipy import integrate, stats
 
 import spikefactor as sf
 from spikefactor import models
@@ -85,6 +85,18 @@ def test_zeros_of_a_prior_stay_and_the_signs_agree():
     np.testing.assert_allclose(mean(tree, "loadings"), PATTERN, atol=0.08)
     assert tree.attrs["rotation"] == "none"
     assert Kind.NOT_ROTATED in kinds(tree)
+
+
+def test_the_horseshoes_draws_follow_its_density():
+    with pm.Model(coords={"feature": range(2000), "factor": range(2)}) as model:
+        models.horseshoe("loadings", dims=DIMS)
+    law = pm.do(model, {"loadings_scale": 0.3})["loadings"]
+    grid = np.sinh(np.linspace(-9, 9, 4000)) / 20
+    density = np.exp(pm.logp(law, grid.reshape(-1, 2)).eval(mode="FAST_COMPILE")).ravel()
+    below = integrate.cumulative_trapezoid(density, grid, initial=0)
+    assert below[-1] == pytest.approx(1, abs=1e-3)
+    drawn = pm.draw(law, random_seed=0, mode="FAST_COMPILE").ravel()
+    assert stats.kstest(np.interp(drawn, grid, below), "uniform").pvalue > 0.01
 
 
 @pytest.mark.parametrize(

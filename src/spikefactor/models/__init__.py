@@ -3,7 +3,7 @@
 from spikefactor.models.copula import copula
 from spikefactor.models.distributions import FactorNormal, FactorStudentT
 from spikefactor.models.exploratory import factor, spiked
-from spikefactor.models.priors import MatrixT, Priors, triangular_normal
+from spikefactor.models.priors import MatrixT, Priors, horseshoe, triangular_normal
 from spikefactor.models.semiparametric import semiparametric
 
 __all__ = [
@@ -13,6 +13,7 @@ __all__ = [
     "Priors",
     "copula",
     "factor",
+    "horseshoe",
     "semiparametric",
     "spiked",
     "triangular_normal",

@@ -39,7 +39,7 @@ MEAN_SPREAD = 2.0
 COVERAGE_STEP = 1.25
 # Polychoric correlations are estimated pair by pair. A feature with a share s of its values has s
 # of the rows beside a complete feature, and s² beside one like itself. It counts for s to
-# this power, at which benchmarks/model_calibration.py finds that its intervals cover.
+# this power, at which benchmarks/calibration.py finds that its intervals cover.
 PAIRWISE_POWER = 4 / 3
 
 

@@ -33,6 +33,9 @@ EXCESS_DF_RATE = 0.1
 # The semiparametric likelihood has no term in |Σ| to balance a prior's pull, which all p features
 # would add to. So its priors are this many times p wider.
 VAGUENESS = 10.0
+# A horseshoe's local scales are at least this, which caps a pole that no sampler could cross. The
+# prior sd of its global scale suits standardised features.
+SMALLEST_LOCAL_SCALE, GLOBAL_SCALE_SD = 0.05, 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,6 +88,36 @@ def triangular_normal(name: str, *, dims: tuple[str, str], sigma: float = 1.0) -
         pm.Normal(f"{name}_below", 0, sigma, shape=len(below[0]))
     )
     return loadings[diagonal].set(pm.HalfNormal(f"{name}_diagonal", sigma, shape=k))
+
+
+def horseshoe(name: str, *, dims: tuple[str, str], sigma: float = GLOBAL_SCALE_SD) -> Any:
+    """Return sparse loadings: small ones are drawn to zero, and large ones left alone.
+
+    Each is τUC, with C Cauchy, U uniform on (ε, 1), and a global τ that is half-normal with this
+    `sigma`. That is the horseshoe-like prior of Bhadra, Datta, Polson and Willard (2021) for ε = 0.
+    Its local scales U integrate out, and so leave the sampler no funnel:
+
+        p(λ | τ) = log((τ² + λ²) / (ε²τ² + λ²)) / (2πτ(1 − ε))
+
+    Examples
+    --------
+    >>> with pm.Model(coords={"feature": range(3), "factor": range(2)}) as model:
+    ...     loadings = horseshoe("loadings", dims=("feature", "factor"))
+    >>> [each.name for each in model.free_RVs]
+    ['loadings_scale', 'loadings']
+    """
+    least = SMALLEST_LOCAL_SCALE
+
+    def draw(scale: Any, size: Any) -> Any:
+        return scale * pm.Uniform.dist(least, 1, size=size) * pm.Cauchy.dist(0, 1, size=size)
+
+    def logp(value: Any, scale: Any) -> Any:
+        ratio = pt.log1p((1 - least**2) / (least**2 + (value / scale) ** 2))
+        return pt.log(ratio / (2 * np.pi * scale * (1 - least)))
+
+    return pm.CustomDist(
+        name, pm.HalfNormal(f"{name}_scale", sigma), dist=draw, logp=logp, dims=dims
+    )
 
 
 class Defaults(NamedTuple):

@@ -51,12 +51,15 @@ def rival_starts(root: Array, first: Start) -> list[Start]:
     each set of k of the rotated principal axes is a start. Random ones find what those miss.
     """
     (p, k), deviations = first.loadings.shape, np.sqrt(column_squares(root))
-    values, axes = principal_axes(root / deviations, min(k + FURTHER_FACTORS, *root.shape))
-    count = np.count_nonzero(values[: axes.shape[1]] > noise_edge(p / first.dof))
     # With more features than rows the factors are all but known, and so is their order.
-    if not 0 < k < count or p > first.dof:
+    if not k or p > first.dof:
         return []
-    squares = rotate_loadings(axes[:, :count] * np.sqrt(values[:count]), "varimax").loadings ** 2
+    noise_scale = first.axes().noise_scale
+    values, axes = principal_axes(root / noise_scale, min(k + FURTHER_FACTORS, *root.shape))
+    if (count := np.count_nonzero(values[: axes.shape[1]] > noise_edge(p / first.dof))) <= k:
+        return []
+    loadings = axes[:, :count] * np.sqrt(values[:count]) * (noise_scale / deviations)[:, None]
+    squares = rotate_loadings(loadings, "varimax").loadings ** 2
     tolerance = PRECISION / first.dof
     best, found = solve_ml(root, k, first.noise / deviations**2, tolerance).loss, [first]
     sets = islice(combinations(range(count), k), MOST_SETS)

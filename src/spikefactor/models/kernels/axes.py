@@ -197,21 +197,3 @@ def pull_back(
             gradient[at] = unit * total
             at += 1
     return gradient
-
-
-def fold(loadings: Array, axes: Axes) -> Array:
-    """Return the coordinates that `unfold` turns into a rotation of these loadings."""
-    noise_scale, left, right, lengths, coupling, step = axes
-    p, k = loadings.shape
-    inner = loadings / noise_scale[:, None]
-    inner = inner - right @ (left.T @ inner)
-    rotation, upper = np.linalg.qr(inner[:k].T)
-    inner = inner @ (rotation * np.sign(upper.diagonal()))
-    mixing = np.diag(1 - coupling) + (coupling / lengths)[:, None] * inner[:k]
-    units = np.array([_row_unit(length, step) for length in lengths])
-    entries = np.vstack(
-        [inner[:k] / units[:, None], np.linalg.solve(mixing.T, inner[k:].T).T / step]
-    )
-    diagonal = entries.diagonal()
-    np.fill_diagonal(entries, diagonal + np.log(-np.expm1(-diagonal)) - lengths / units)
-    return entries[np.tril_indices(p, m=k)]

@@ -16,10 +16,11 @@ from spikefactor.posterior.cost import Effort
 from spikefactor.posterior.diagnostics import SMALLEST_ESS, Health, diagnose
 from spikefactor.posterior.draws import Draws
 
-# A run that fails its checks is repeated with these acceptance rates, and so with shorter steps.
-CAREFUL_ACCEPTANCE = (0.9, 0.97, 0.995)
-# Chains that have not mixed get this many times the draws.
-LENGTHENING = 2
+# A run that diverged is repeated with the next of these acceptance rates, and so with shorter
+# steps. There are as many repeats at most.
+CAREFUL_ACCEPTANCE = (0.93, 0.98, 0.995)
+# Chains that have not mixed get between these times the draws, as their ESS asks.
+LENGTHENING = 2, 4
 # So do those that pass narrowly, since some quantity that was not checked would then fail.
 AMPLE_ESS = 2 * SMALLEST_ESS
 # The processor time that repeats are expected to take at most, in all.
@@ -92,15 +93,19 @@ def run_sampler(
 ) -> Run:
     """Sample once, and again with more care while the checks fail and the spare time lasts."""
     notes: list[Note] = []
-    rates = [rate for rate in CAREFUL_ACCEPTANCE if rate > effort.target_accept]
-    while True:
-        modes = sampler.run(effort, rng, is_repeat=bool(notes), progressbar=progressbar)
+    for repeats_left in range(len(CAREFUL_ACCEPTANCE), -1, -1):
+        modes = sampler.run(effort, rng, progressbar=progressbar)
         health = _worst([_health(sampler, each) for each in modes])
-        is_ample = health.mixed and health.ess >= (health.ess_limit if sampler.own else AMPLE_ESS)
-        if (is_ample and health.healthy) or not rates:
+        wanted = health.ess_limit if sampler.own else AMPLE_ESS
+        is_ample = health.mixed and health.ess >= wanted
+        if (is_ample and health.healthy) or not repeats_left:
             break
-        longer = effort.draws * (1 if is_ample else LENGTHENING)
-        effort = effort._replace(draws=longer, target_accept=rates.pop(0))
+        if not is_ample:
+            times = np.clip(np.ceil(wanted / max(1, health.ess)), *LENGTHENING)
+            effort = effort._replace(draws=effort.draws * int(times))
+        if health.divergences:
+            rates = (rate for rate in CAREFUL_ACCEPTANCE if rate > effort.target_accept)
+            effort = effort._replace(target_accept=next(rates, effort.target_accept))
         spare_seconds -= sampler.seconds(effort) * _difficulty(sampler, modes)
         held = effort.chains * effort.draws * sampler.size.parameters
         if spare_seconds < 0 or held > MOST_REPEATED_ENTRIES:

@@ -90,9 +90,7 @@ class Sampler:
             return self.own.seconds(chains=effort.chains, draws=effort.draws, tune=effort.tune)
         return self.size.seconds(effort) * max(len(self._modes), 1)
 
-    def run(
-        self, effort: Effort, rng: np.random.Generator, *, is_repeat: bool, progressbar: bool
-    ) -> list[Chains]:
+    def run(self, effort: Effort, rng: np.random.Generator, *, progressbar: bool) -> list[Chains]:
         """Draw a set of chains in each mode that the chains of the others do not reach."""
         if self.own:
             lengths = {"chains": effort.chains, "draws": effort.draws, "tune": effort.tune}
@@ -107,7 +105,7 @@ class Sampler:
             for at, mode in enumerate(self._modes):
                 if visits[at] > VISITED:
                     continue
-                chains = self._run(mode, effort, rng, is_repeat, progressbar)
+                chains = self._run(mode, effort, rng, progressbar)
                 visited = _visits(chains.draws, shares)
                 if not found or visited.argmax() == at:
                     found.append(chains)
@@ -146,16 +144,13 @@ class Sampler:
             )
         return (name, starts) if starts else None
 
-    def _run(
-        self, mode: _Mode, effort: Effort, rng: np.random.Generator, is_repeat: bool, progress: bool
-    ) -> Chains:
+    def _run(self, mode: _Mode, effort: Effort, rng: np.random.Generator, progress: bool) -> Chains:
         target = mode.target
         points, statistics = draw_chains(
             target,
             mode.centre,
             effort,
             rng,
-            is_repeat=is_repeat,
             is_slow=self.size.gradient_seconds() > PARALLEL_FROM_SECONDS,
             progress=progress and self.size.seconds(effort) > PROGRESS_FROM_SECONDS,
         )

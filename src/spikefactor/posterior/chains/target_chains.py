@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,6 @@ def draw_chains(
     effort: Effort,
     rng: np.random.Generator,
     *,
-    is_repeat: bool,
     is_slow: bool,
     progress: bool,
 ) -> tuple[Array, xr.Dataset]:
@@ -41,31 +41,29 @@ def draw_chains(
     so the chains run in parallel only if the gradient `is_slow` or needs no Python.
     """
     cores = min(effort.chains, os.cpu_count() or 1)
-    is_small, whitening = target.size <= MOST_WHITENED_FOR_NUTS, Whitening()
-    options: dict[str, Any] = {
-        "cores": cores if is_slow or isinstance(target, GraphTarget) else 1,
-        "progress_bar": progress,
-        # A repeat follows trouble, such as a ridge, that the curvature at the mode does not show.
-        "adaptation": "low_rank" if is_repeat and is_small else "diag",
-    }
+    nuts = partial(
+        _nuts,
+        target,
+        rng=rng,
+        cores=cores if is_slow or isinstance(target, GraphTarget) else 1,
+        progress_bar=progress,
+    )
     if start is None:
         assert isinstance(target, GraphTarget)
         scattered = np.abs([target.random_start(seed) for seed in range(PILOT.draws)])
-        pilot, _ = _nuts(target, whitening, _among(scattered), PILOT, rng, progress_bar=False)
-        pilot = target.in_one_labelling(pilot)
-        return _nuts(target, whitening, _among(pilot), effort, rng, **options)
-    if is_small or (target.size <= MOST_WHITENED and not is_repeat):
+        pilot, _ = nuts(Whitening(), _among(scattered), PILOT, progress_bar=False)
+        return nuts(Whitening(), _among(target.in_one_labelling(pilot)), effort)
+    if target.size <= MOST_WHITENED:
         whitening = from_curvature(target, target.climb(start))
-        suits = whitening.suits(target)
-        if suits and not is_repeat:
+        if suits := whitening.suits(target):
             with ThreadPoolExecutor(cores) as pool:
                 found = _by_paths(target, whitening, effort, rng, pool.map if is_slow else map)
             if found:
                 return found
-        if is_small and (suits or target.is_scaled):
-            return _nuts(target, whitening, _around(0 * start, SPREAD), effort, rng, **options)
+        if target.size <= MOST_WHITENED_FOR_NUTS and (suits or target.is_scaled):
+            return nuts(whitening, _around(0 * start, SPREAD), effort)
     around = _around(start, SPREAD if target.is_scaled else UNSCALED_SPREAD)
-    return _nuts(target, Whitening(), around, effort, rng, **options)
+    return nuts(Whitening(), around, effort)
 
 
 def _around(middle: Array, spread: float) -> Callable[[int], Array]:
