@@ -42,12 +42,15 @@ def covered(posterior, truth):
     }
     loadings, correlation = draws["loadings"], draws["factor_correlation"]
     order = align(truth.loadings, loadings.mean(axis=0))
+    true_loadings = order.columns(truth.loadings)
+    is_main = true_loadings != 0
     some = slice(None, None, max(len(truth.loadings) // PAIRED_FEATURES, 1))
     pairs = np.tril_indices(len(truth.loadings[some]))
     true_common = truth.loadings[some] @ truth.factor_correlation @ truth.loadings[some].T
     common = loadings[:, some] @ correlation @ loadings[:, some].mT
     compared = {
-        "loadings": (loadings, order.columns(truth.loadings)),
+        "loadings": (loadings, true_loadings),
+        "main loadings": (loadings[:, is_main], true_loadings[is_main]),
         "uniquenesses": (draws["uniquenesses"], truth.uniquenesses),
         "ΛΦΛᵀ": (common[:, *pairs], true_common[pairs]),
     }
@@ -162,7 +165,7 @@ def wide(arguments):
         "50 x 2,000, k = 3": partial(wide_case, n_obs=50, p=2000, k=3),
         "100 x 1,000, k = 3, 20% missing": partial(wide_case, n_obs=100, p=1000, k=3, missing=0.2),
     }
-    coverage("models.factor", cases, max(arguments.replicates // 10, 2))
+    coverage("models.factor", cases, max(arguments.replicates // 5, 2))
 
 
 def smallest_ess(loadings):
@@ -222,19 +225,22 @@ def mofa(arguments):
             fit.build()
             fit.run()
 
-    rows, table = wide_rows(np.random.default_rng(0))[0], []
-    ours(rows[:, ::40])
-    for name, call in (("sample_posterior", ours), ("mofapy2", theirs)):
-        start, processor = time.perf_counter(), time.process_time()
-        result = call(rows)
-        seconds = {
-            "Seconds": time.perf_counter() - start,
-            "Processor": time.process_time() - processor,
-        }
-        table.append({"Method": name} | seconds)
-        if result is not None:
-            sf.compare_estimates(result, sf.fit_factors(rows, 10, method="ml"))
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    rng, table = np.random.default_rng(0), []
+    tables = {
+        "from 0.3 to 0.8": wide_rows(rng)[0],
+        "all 0.6": np.array(
+            simulate_factor(200, simple_structure(20_000, 10, 0.6), random_seed=rng).rows
+        ),
+    }
+    ours(tables["all 0.6"][:, ::40])
+    sf.compare_estimates(ours(tables["all 0.6"]), sf.fit_factors(tables["all 0.6"], 10))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    for loadings, rows in tables.items():
+        table.append({"Loadings": loadings})
+        for name, call in (("sample_posterior, s", ours), ("mofapy2, s", theirs)):
+            start = time.perf_counter()
+            call(rows)
+            table[-1][name] = time.perf_counter() - start
     print_table(table, title="200 x 20,000, k = 10")
     print(f"Peak memory of the process, with compare_estimates: {peak:.2f} GB.")
 

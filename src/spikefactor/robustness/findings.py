@@ -103,11 +103,11 @@ class ModelCheck(Result):
     def reservations(self) -> list[str]:
         """A sentence on the minor findings, if there are any."""
         minor = [
-            f"{each.kind}{f' of {list_names(each.features[:MOST_NAMED])}' * bool(each.features)} "
-            f"({each.size:.2f})"
+            f"{each.kind} ({each.size:.2f}"
+            + f", in {list_names(each.features[:MOST_NAMED])}" * bool(each.features)
             for each in self.minor_findings.values()
         ]
-        return [f"Minor findings, which pass: {'; '.join(minor)}."] * bool(minor)
+        return [f"Beyond chance, yet no failure: {'); '.join(minor)})."] * bool(minor)
 
     def to_pandas(self) -> pd.DataFrame:
         """Return a row for each check, with what its size measures."""

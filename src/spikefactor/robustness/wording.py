@@ -210,7 +210,7 @@ FINDINGS = {
     "local dependence": Words(
         "{worst} are locally dependent",
         "Some pairs share more than the factors explain: {pairs}. This local dependence is a "
-        "residual correlation of {size:.2f}, as from items that say the same thing.",
+        "residual correlation of up to {size:.2f}, as between items that say the same thing.",
         DROP_SECOND,
     ),
     "method factor": Words(

@@ -107,8 +107,8 @@ def _score_products(
     unseen = _bartlett(dof - rows, k, rng) @ spread
     gram = scores.T @ scores + unseen.T @ unseen
     if may_rotate:
-        axes = np.linalg.eigh(gram)[1].copy()
-        gram, scores = axes.T @ gram @ axes, scores @ axes
+        values, axes = np.linalg.eigh(gram)
+        gram, scores = np.diag(values), scores @ axes.copy()
     return gram, (scores.astype(root.dtype).T @ root).astype(np.float64)
 
 
@@ -123,7 +123,7 @@ def _draw_loadings(
     for c in range(k):
         rest = cross[c].copy()
         for other in range(k):
-            if other != c:
+            if other != c and gram[c, other]:
                 for j in range(p):
                     rest[j] -= gram[c, other] * loadings[other, j]
         for j in range(p):

@@ -68,7 +68,7 @@ def thin_factor(table: Specimen) -> Measurement:
     shortfall = (1 - third / np.sqrt(first * second).clip(TINY)) * (third < SALIENT)
     shortfall = np.maximum(shortfall, (1 - second / first.clip(TINY)) * (second < SALIENT))
     worst = shortfall.argmax()
-    is_pair = second[worst] >= max(SALIENT, first[worst] / 2)
+    is_pair = second[worst] >= SALIENT
     order = np.argsort(-sizes[:, worst])
     kind = "two-feature factor" if is_pair else "too many factors"
     places = np.arange(1.0, table.p + 1)
