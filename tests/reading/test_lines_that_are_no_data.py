@@ -65,6 +65,16 @@ def test_a_sum_with_or_without_the_missing_codes(read, counts_codes):
     assert_array_equal(read(text, missing={"Q*": -9}).rows, known)
 
 
+@pytest.mark.parametrize(
+    "label", [pd.Categorical(["a", None, "b"] * 100), [b"\xff"] * 300, [[1, 2]] * 300]
+)
+def test_a_total_is_found_whatever_labels_the_rows(label):
+    table = pd.concat([ITEMS.assign(label=label), ITEMS.sum().to_frame().T], ignore_index=True)
+    assert_array_equal(
+        Sample.from_rows(table.astype({"label": pd.Series(label).dtype})).rows, ITEMS
+    )
+
+
 def test_a_sum_of_unrounded_signed_values(read):
     exact = RETURNS + RNG.uniform(-0.005, 0.005, RETURNS.shape)
     assert_allclose(read(below(RETURNS, x=exact.sum().round(2)).to_csv(index=False)).rows, RETURNS)

@@ -1,7 +1,7 @@
 """From a file's bytes to its table: choose the reader, and find the layout."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 
@@ -16,26 +16,39 @@ from spikefactor.reading.layout.records import GLANCE
 from spikefactor.reading.layout.tables import tabulate
 from spikefactor.reading.layout.transposing import without_word_lines
 from spikefactor.reading.sheet import Record, Request, Sheet, refuse_layout
+from spikefactor.reading.unpacking import unpack
 from spikefactor.sample.screening.square_matrix import refuse_square_matrix
 
 # Unless its line is given, the header must lie within this many records.
 HEAD_RECORDS = 200
 # Formats that know their own columns and types. Any other file is a workbook or text.
 TYPED_READERS: dict[str, Callable[[bytes, Request], Sheet]] = {
-    ".parquet": typed_tables.read_parquet,
-    ".pq": typed_tables.read_parquet,
-    ".parq": typed_tables.read_parquet,
+    **dict.fromkeys([".parquet", ".pq", ".parq"], typed_tables.read_parquet),
+    **dict.fromkeys([".npy", ".npz"], typed_tables.read_numpy),
+    **dict.fromkeys([".sav", ".zsav", ".dta"], spss_and_stata.read_labelled),
     ".feather": typed_tables.read_feather,
-    ".npy": typed_tables.read_numpy,
-    ".npz": typed_tables.read_numpy,
-    ".sav": spss_and_stata.read_spss,
-    ".zsav": spss_and_stata.read_spss,
-    ".dta": spss_and_stata.read_stata,
 }
 
 
-def file_table(content: bytes, suffix: str, request: Request) -> Sheet:
-    """Return a file's table."""
+def file_table(path: Path, request: Request) -> Sheet:
+    """Return a file's table. The libraries have no common error for a damaged file."""
+    try:
+        if ".h5ad" in map(str.lower, path.suffixes[-2:]):
+            return typed_tables.read_h5ad(path, request)
+        return _from_bytes(*unpack(path), request)
+    except (DataError, MemoryError):
+        raise
+    except UnicodeError as error:
+        raise DataError(f"Cannot read {path} as text: {error}. Pass its encoding=.") from error
+    except Exception as error:
+        cause = getattr(error, "strerror", None) or str(error).rstrip(".")
+        raise DataError(
+            f"Cannot read {path}: {cause}. Check the path, and that the file is whole and of the "
+            "kind that its name says."
+        ) from error
+
+
+def _from_bytes(content: bytes, suffix: str, request: Request) -> Sheet:
     if suffix in TYPED_READERS:
         refuse_layout(request, f"A {suffix} file")
         return TYPED_READERS[suffix](content, request)
@@ -55,23 +68,6 @@ def file_table(content: bytes, suffix: str, request: Request) -> Sheet:
         reader = expression.read_geo if is_geo else expression.read_gct
         return reader(records, request.decimal or ("," if separator == ";" else "."))
     return _from_records(records, request._replace(separator=separator))
-
-
-@contextmanager
-def explaining(path: Path) -> Iterator[None]:
-    """Turn a library's error into a refusal. They have no common base for a damaged file."""
-    try:
-        yield
-    except (DataError, MemoryError):
-        raise
-    except UnicodeError as error:
-        raise DataError(f"Cannot read {path} as text: {error}. Pass its encoding=.") from error
-    except Exception as error:
-        cause = getattr(error, "strerror", None) or str(error).rstrip(".")
-        raise DataError(
-            f"Cannot read {path}: {cause}. Check the path, and that the file is whole and of the "
-            "kind that its name says."
-        ) from error
 
 
 def _from_records(records: Iterator[Record], request: Request) -> Sheet:

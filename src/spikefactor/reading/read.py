@@ -11,8 +11,7 @@ import pandas as pd
 
 from spikefactor.errors import DataError, list_names, look_up
 from spikefactor.notes import Kind, Note
-from spikefactor.reading.file_table import explaining, file_table
-from spikefactor.reading.formats.typed_tables import read_h5ad
+from spikefactor.reading.file_table import file_table
 from spikefactor.reading.layout.row_buffer import without_rows
 from spikefactor.reading.layout.transposing import transposed
 from spikefactor.reading.sample_sheet import with_sample_sheet
@@ -26,7 +25,6 @@ from spikefactor.reading.sheet import (
     names_in,
     refuse_unless_rows,
 )
-from spikefactor.reading.unpacking import unpack
 from spikefactor.sample.column_names import Names, find
 from spikefactor.sample.core import Sample, noting_first
 from spikefactor.sample.frames import Missing, column_names, declare
@@ -128,13 +126,11 @@ def _read(
     if path.is_dir():
         refuse_unless_rows(request, "A folder")
         return Sample.from_rows(path, **options), None
-    is_h5ad = ".h5ad" in map(str.lower, path.suffixes[-2:])
-    with explaining(path):
-        found = read_h5ad(path, request) if is_h5ad else file_table(*unpack(path), request)
+    found = file_table(path, request)
     if request.n_obs is not None:
         sample = _matrix_sample(found.frame, request.n_obs, request.repair, options)
         return noting_first(sample, found.notes), None
-    found = found if is_h5ad else _oriented(found, request, options)
+    found = _oriented(found, request, options)
     if request.covariates_file is not None:
         found, options["covariates"] = with_sample_sheet(found, request, options)
     frame, groups = _split_off_groups(found.frame, request.groups, options)

@@ -7,9 +7,8 @@ import pandas as pd
 
 from spikefactor.errors import DataError, list_names
 from spikefactor.notes import Kind, Note
-from spikefactor.reading.file_table import explaining, file_table
+from spikefactor.reading.file_table import file_table
 from spikefactor.reading.sheet import ROLES, Request, Sheet, names_in
-from spikefactor.reading.unpacking import unpack
 from spikefactor.sample.column_names import find
 from spikefactor.sample.frames import MOSTLY, column_names
 from spikefactor.sample.screening.identifiers import find_label
@@ -18,12 +17,8 @@ from spikefactor.sample.screening.identifiers import find_label
 def with_sample_sheet(table: Sheet, request: Request, options: dict[str, Any]) -> tuple[Sheet, Any]:
     """Return the table with the second file's columns that have a role, and the covariates."""
     path = Path(request.covariates_file or "").expanduser()
-    with explaining(path):
-        plainly = Request(screen=False, holds_text=True)
-        sheet = file_table(*unpack(path), plainly).frame.dropna(how="all")
-    sheet = (
-        sheet if sheet.index.name is None and sheet.index.dtype.kind == "i" else sheet.reset_index()
-    )
+    sheet = file_table(path, Request(screen=False, holds_text=True)).frame.dropna(how="all")
+    sheet = sheet.reset_index(drop=sheet.index.name is None and sheet.index.dtype.kind == "i")
     sheet = sheet.set_axis(column_names(sheet), axis=1)
     sheet, text = _matched(table.frame, sheet, options.get("index"), path.name)
 

@@ -87,7 +87,7 @@ def loose_numbers(frame: pd.DataFrame) -> Array:
     values[:, numeric] = frame.iloc[:, numeric].to_numpy(float)
     for j in text_columns(frame):
         values[:, j] = pd.to_numeric(frame.iloc[:, j].map(str).to_numpy(), errors="coerce")
-    return np.where(np.abs(values) < LARGEST, values, np.nan)
+    return values.clip(-LARGEST, LARGEST)
 
 
 def texts_of(frame: pd.DataFrame, positions: list[int]) -> dict[int, pd.Series]:

@@ -31,22 +31,11 @@ STEPS = {
 }
 
 
-def read_spss(content: bytes, request: Request) -> Sheet:
-    """Read a .sav file."""
-    from pyreadstat import read_sav
-
-    return _read(read_sav, content, request)
-
-
-def read_stata(content: bytes, request: Request) -> Sheet:
-    """Read a .dta file."""
-    from pyreadstat import read_dta
-
-    return _read(read_dta, content, request)
-
-
-def _read(reader: Any, content: bytes, request: Request) -> Sheet:
+def read_labelled(content: bytes, request: Request) -> Sheet:
     """Keep the codes, whatever their value labels, and blank the declared missing values."""
+    from pyreadstat import read_dta, read_sav
+
+    reader: Any = read_sav if content.startswith(b"$FL") else read_dta
     frame, meta = reader(io.BytesIO(content))
     labels = {name: text for name, text in meta.column_names_to_labels.items() if text}
     for name, display in meta.original_variable_types.items():

@@ -11,25 +11,16 @@ from spikefactor.errors import DataError
 ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252"]
 # Text has at most this share of null characters, and random bytes have four times as many.
 STRAY_NULS = 0.001
-# How files that are no delimited text begin, or else their suffixes.
+# How files that are no delimited text begin, or else their suffixes. Any other binary file is
+# named by its suffix.
 OTHER_FORMATS = {
     "a Parquet (.parquet)": rb"PAR1",
-    "a Feather (.feather)": rb"ARROW1",
-    "an SPSS (.sav)": rb"\$FL[23]",
-    "a Stata (.dta)": rb"<stata_dta>",
-    "a NumPy (.npy)": rb"\x93NUMPY",
     "an R data": (".rds", ".rda", ".rdata"),
     "a SAS": (".sas7bdat", ".xpt"),
-    "a MATLAB": (".mat",),
     "a pickle": (".pkl", ".pickle"),
-    "a Word": (".doc", ".docx"),
-    "an archive": (".tar", ".tgz", ".7z", ".rar"),
     "a gzip (.gz)": rb"\x1f\x8b",
     "a ZIP (.zip) or Excel (.xlsx)": rb"PK\x03\x04",
-    "an old Excel (.xls)": rb"\xd0\xcf\x11\xe0",
     "an HDF5": rb"\x89HDF",
-    "a netCDF": rb"CDF[\x01\x02\x05]",
-    "an SQLite": rb"SQLite format",
     "a PDF": rb"%PDF",
     "a Matrix Market": rb"%%MatrixMarket",
     "a JSON": rb'\s*(\[\s*[\[{]|\{\s*")',

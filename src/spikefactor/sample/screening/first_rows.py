@@ -1,6 +1,5 @@
 """First rows that are no observations: a header of numbers, or lines that describe the columns."""
 
-from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -8,20 +7,15 @@ import pandas as pd
 
 from spikefactor.errors import DataError
 from spikefactor.numerics.arrays import Array
-from spikefactor.sample.frames import (
-    MISSING_WORDS,
-    MOSTLY,
-    NUMERIC_KINDS,
-    loose_numbers,
-    text_columns,
-)
+from spikefactor.sample.frames import MISSING_WORDS, MOSTLY, loose_numbers, text_columns
 from spikefactor.sample.table import FEWEST_ROWS, MOST_CATEGORIES
 
 # A row is compared with this many rows below it, in this many columns.
 MOST_ROWS, MOST_COLUMNS = 200, 200
 # FRED-QD has two lines of codes, and Qualtrics two of text.
 MOST_LINES = 3
-DECIMALS = np.arange(7)
+# The places to which a number may be printed. The last is what single precision keeps.
+UNITS = 10.0 ** -np.arange(7)
 # A real row drops a last digit in a tenth of its cells. A round one drops this many, in most cells.
 DIGITS_DROPPED, DROPPED_PER_CELL = 6, 0.7
 # A few rows can be far from another by chance.
@@ -53,14 +47,15 @@ class Contrast(NamedTuple):
 
 def is_numeric_header(frame: pd.DataFrame, line: int) -> bool:
     """Whether the first row of a table without a header of words names its columns."""
-    row = _contrast(frame, 0, 1)
+    head = frame.iloc[:MOST_ROWS, :MOST_COLUMNS]
+    row = _contrast(loose_numbers(head), 0, 1)
     if row is None or len(set(row.numbers)) < len(row.numbers):
         return False
     counts_up = row.is_whole and (np.diff(row.numbers) == 1).all()
     could_be_answers = row.numbers.min() > 0 and row.numbers.max() < MOST_CATEGORIES
     looks_chosen = row.is_whole or (len(row.numbers) > 2 and _in_order(row.numbers))
     is_plain = (row.is_apart and looks_chosen) or (counts_up and not could_be_answers)
-    if is_plain or row.is_rounder or _signs_in_label(frame, 0, 1):
+    if is_plain or row.is_rounder or _signs_in_label(head.iloc[:, 0], 0, 1):
         return True
     is_odd = (row.has_rare_order or row.is_apart) and len(frame) > FEWEST_BELOW
     if is_odd or (counts_up and len(row.numbers) > 2):
@@ -72,31 +67,23 @@ def is_numeric_header(frame: pd.DataFrame, line: int) -> bool:
 
 
 def count_descriptions(
-    frame: pd.DataFrame, codes: list[float], named: Collection[object], *, from_end: bool = False
+    frame: pd.DataFrame, values: Array, labels: pd.Series, *, may_refuse: bool
 ) -> int:
     """Count the first rows that hold the columns' questions, units, codes, keys or maxima.
 
-    A row of numbers takes two signs, such as an empty label and whole numbers above decimals. One
-    sign in a table without labels is refused. A row whose label is `named` is wanted. Last rows,
-    counted `from_end`, are never refused.
+    A row of numbers takes two signs, such as an empty label and whole numbers above decimals. Whole
+    numbers with one sign are refused, unless they are all the same, as prices that start at 100.
     """
-    frame = frame.iloc[:: -1 if from_end else 1].iloc[:MOST_ROWS, :MOST_COLUMNS]
-    frame = frame.mask(frame.isin(codes)) if codes else frame
-    if not isinstance(frame.index, pd.RangeIndex):
-        frame = frame.set_axis(range(frame.shape[1]), axis=1).reset_index(allow_duplicates=True)
     for count in range(MOST_LINES):
-        if _holds_words(frame, count):
+        if _holds_words(frame.iloc[:MOST_ROWS, :MOST_COLUMNS], count):
             continue
-        row = _contrast(frame, count, MOST_LINES)
-        if row is None or str(frame.iloc[count, 0]) in named:
+        if (row := _contrast(values[:MOST_ROWS], count, MOST_LINES)) is None:
             return count
         signs = (row.is_whole and row.is_rounder) + row.is_apart
-        if signs + _signs_in_label(frame, count, MOST_LINES) > 1:
+        if signs + _signs_in_label(labels[:MOST_ROWS], count, MOST_LINES) > 1:
             continue
-        # Prices may all start at 100, and a row with a label like the rest is one of them.
-        is_labelled = frame.dtypes.iloc[0].kind not in NUMERIC_KINDS
         is_odd = signs and row.is_whole and np.ptp(row.numbers) > 0
-        if is_odd and not (is_labelled or from_end) and len(frame) > FEWEST_BELOW:
+        if is_odd and may_refuse and len(frame) > FEWEST_BELOW:
             raise DataError(
                 f"Row {count} holds whole numbers that are unlike the rows below it, as a line of "
                 "codes, keys or maxima does. Delete it, or count it to a file's header, as in "
@@ -106,24 +93,20 @@ def count_descriptions(
     return MOST_LINES
 
 
-def _holds_words(frame: pd.DataFrame, row: int) -> bool:
+def _holds_words(head: pd.DataFrame, row: int) -> bool:
     """Whether a row has a text of its own above most of the columns of numbers or answers."""
-    texts = text_columns(frame)
-    if len(frame) < MOST_LINES + FEWEST_BELOW or 2 * len(texts) <= frame.shape[1]:
+    if len(head) < MOST_LINES + FEWEST_BELOW or 2 * len(text_columns(head)) <= head.shape[1]:
         return False
-    is_own = []
-    for cells in frame.iloc[:, texts].map(str).to_numpy().T:
-        cell, below = cells[row], cells[MOST_LINES:]
-        is_number = ~np.isnan(pd.to_numeric(cells, errors="coerce"))
-        holds_values = is_number.mean() > MOSTLY or len(set(below)) <= len(below) / FEWEST_ROWS
-        if holds_values and cell.strip().lower() not in MISSING_WORDS:
-            is_own.append(not is_number[row] and cell not in below)
-    return len(is_own) > 2 and np.mean(is_own).item() > NEARLY_ALL
+    cells, is_number = head.map(str), np.isfinite(loose_numbers(head))
+    own, below = cells.iloc[row], cells.iloc[MOST_LINES:]
+    holds_values = (is_number.mean(axis=0) > MOSTLY) | (below.nunique() <= len(below) / FEWEST_ROWS)
+    is_judged = holds_values & ~own.str.strip().str.lower().isin(MISSING_WORDS)
+    is_new = ~is_number[row] & (below != own).all()
+    return bool(is_judged.sum() > 2 and is_new[is_judged].mean() > NEARLY_ALL)
 
 
-def _contrast(frame: pd.DataFrame, row: int, start: int) -> Contrast | None:
+def _contrast(values: Array, row: int, start: int) -> Contrast | None:
     """Compare a row with the rows from `start` on, in the numeric columns that it fills."""
-    values = loose_numbers(frame.iloc[:MOST_ROWS, :MOST_COLUMNS])
     if len(values) < start + FEWEST_ROWS:
         return None
     values = values[:, np.isfinite(values[row]) & np.isfinite(values[start:]).any(axis=0)]
@@ -136,9 +119,9 @@ def _contrast(frame: pd.DataFrame, row: int, start: int) -> Contrast | None:
     n_apart = np.count_nonzero(outside > np.where(is_closed, 0, high - low))
     # One or two cells are no sign: a time may start at 0, and a weight at 1.
     many = max(min(FEWEST_ROWS, len(numbers)), len(numbers) / 4)
-    decimals = _decimals(below)
+    decimals = decimal_places(below)
     usual = np.nanmedian(decimals, axis=0)
-    dropped = (usual - _decimals(numbers)).sum()
+    dropped = (usual - decimal_places(numbers)).sum()
     is_rounder = dropped >= max(DIGITS_DROPPED, DROPPED_PER_CELL * np.count_nonzero(usual))
     is_rounder &= dropped > np.nansum(usual - decimals, axis=1).max()
     return Contrast(
@@ -150,10 +133,10 @@ def _contrast(frame: pd.DataFrame, row: int, start: int) -> Contrast | None:
     )
 
 
-def _decimals(values: Array) -> Array:
+def decimal_places(values: Array) -> Array:
     """Return the number of decimal places of each value."""
-    scaled = values[..., None] * 10.0**DECIMALS
-    places = np.count_nonzero(np.abs(scaled - np.round(scaled)) > 1e-6, axis=-1)
+    scaled = values[..., None] / UNITS
+    places = np.count_nonzero(np.abs(scaled - np.round(scaled)) > UNITS[-1], axis=-1)
     return np.where(np.isnan(values), np.nan, places)
 
 
@@ -162,18 +145,15 @@ def _in_order(values: Array) -> np.ndarray:
     return (steps > 0).all(axis=-1) | (steps < 0).all(axis=-1)
 
 
-def _signs_in_label(frame: pd.DataFrame, row: int, start: int) -> int:
+def _signs_in_label(labels: pd.Series, row: int, start: int) -> int:
     """Count a label without digits as one sign among ids, and a word among dates as two."""
-    for position in (0, -1):
-        label, others = frame.iloc[row, position], frame.iloc[start:MOST_ROWS, position].dropna()
-        if any(map(str.isdigit, str(label))) or not others.is_unique or len(others) < FEWEST_ROWS:
-            continue
-        text = others.astype("str").str.removesuffix(".0")
-        numbers = pd.to_numeric(others, errors="coerce").dropna().to_numpy(float)
-        if len(numbers) > NEARLY_ALL * len(others):
-            are_labels = bool(_in_order(numbers))
-        else:
-            are_labels = pd.isna(label) or text.str.contains(r"\d").mean() > NEARLY_ALL
-        if are_labels:
-            return 1 + bool(pd.notna(label) and text.str.contains(DATE).mean() > NEARLY_ALL)
-    return 0
+    label, others = labels.iloc[row], labels.iloc[start:].dropna()
+    text = others.astype("str").str.removesuffix(".0")
+    if any(map(str.isdigit, str(label))) or not text.is_unique or len(text) < FEWEST_ROWS:
+        return 0
+    numbers = pd.to_numeric(text, errors="coerce").dropna().to_numpy(float)
+    if len(numbers) > NEARLY_ALL * len(others):
+        are_ids = bool(_in_order(numbers))
+    else:
+        are_ids = pd.isna(label) or text.str.contains(r"\d").mean() > NEARLY_ALL
+    return are_ids * (1 + bool(pd.notna(label) and text.str.contains(DATE).mean() > NEARLY_ALL))

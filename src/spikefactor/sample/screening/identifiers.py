@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection
-from enum import Enum, auto
 
 import numpy as np
 import pandas as pd
@@ -38,70 +37,57 @@ SLIGHT = 0.2
 ALIKE = 3
 
 
-class Role(Enum):
-    """What a column of numbers is."""
-
-    ID = auto()
-    MEASUREMENT = auto()
-    DOUBTFUL = auto()
-
-
-def find_ids(values: Array, names: tuple[str, ...]) -> dict[int, Role]:
-    """Return the positions of the whole-number columns that name the rows, or that may."""
-    head = values[:FEWEST_IN_ORDER, :MOST_SCREENED]
-    whole = np.flatnonzero(~((head > np.floor(head)).any(axis=0)))
+def find_ids(values: Array, names: tuple[str, ...]) -> dict[int, bool]:
+    """Return the positions of the columns that may name the rows, and whether that is certain."""
+    head, edges = values[:FEWEST_IN_ORDER, :MOST_SCREENED], (0, len(names) - 1)
     # Spreadsheets count time in days, with the hour as a fraction.
-    times = {j: Role.ID for j in (0, len(names) - 1) if names and names[j].lower() in TIME_NAMES}
-    if not len(whole):
-        return times
-    ordered = ~((head[1:] <= head[:-1]).any(axis=0) & (head[1:] >= head[:-1]).any(axis=0))
-    counts_up = (head[1:] == head[:-1] + 1).sum(axis=0) > len(head) * MOSTLY
+    found = {j: True for j in edges if names and names[j].lower() in TIME_NAMES}
+    if not len(whole := np.flatnonzero(~(head > np.floor(head)).any(axis=0))):
+        return found
+    # Ids and dates rise or fall in nearly every row, or are years.
+    signs = (head[1:] > head[:-1]).sum(axis=0) - (head[1:] < head[:-1]).sum(axis=0)
     years = np.where(head[0] < LAST_YEAR, head[0], head[0] / 10_000)
-    suspect = ordered | counts_up | ((years >= FIRST_YEAR) & (years < LAST_YEAR))
-    roles = {
-        j: _role(values, j, names[j], at_edge=j in (0, len(names) - 1))
-        for j in whole.tolist()
-        if suspect[j] or ID_NAME.fullmatch(names[j])
-    }
-    return {j: role for j, role in roles.items() if role is not Role.MEASUREMENT} | times
+    suspect = (np.abs(signs) >= len(head) * MOSTLY) | ((years >= FIRST_YEAR) & (years < LAST_YEAR))
+    for j in whole.tolist():
+        if suspect[j] or ID_NAME.fullmatch(names[j]):
+            verdict = _is_id(values, j, names[j], at_edge=j in edges)
+            found |= {} if verdict is False else {j: bool(verdict)}
+    return found
 
 
 def certain_ids(values: Array, names: tuple[str, ...], spared: Collection[object]) -> list[int]:
     """Return the positions of the ids, and refuse columns that may as well be measurements."""
-    roles = {j: role for j, role in find_ids(values, names).items() if names[j] not in spared}
-    if doubtful := [names[j] for j, role in roles.items() if role is Role.DOUBTFUL]:
+    ids = {j: is_sure for j, is_sure in find_ids(values, names).items() if names[j] not in spared}
+    if doubtful := [names[j] for j, is_sure in ids.items() if not is_sure]:
         raise DataError(
             f"{list_names(doubtful)} may be an id or a measurement: its numbers never repeat, "
             f"and it is unlike the other columns. Leave it out with exclude={doubtful}, or analyse "
             f"it with columns={['*', *doubtful]}."
         )
-    return list(roles)
+    return sorted(ids)
 
 
-def _role(values: Array, position: int, name: str, *, at_edge: bool) -> Role:
-    """Judge a column by its name, by how it counts, and by how it compares with the others."""
+def _is_id(values: Array, position: int, name: str, *, at_edge: bool) -> bool | None:
+    """Judge a column by its name, how it counts and how it compares with others. None is doubt."""
     column = values[np.isfinite(values[:, position]), position]
-    if not len(column) or (column % 1).any():
-        return Role.MEASUREMENT
     named, distinct = ID_NAME.fullmatch(name), len(np.unique(column))
     is_unique = distinct == len(column)
     # A few values under such a name are a rating of how patient someone is, or a flag.
-    if named and not (is_unique or distinct > MOST_CATEGORIES or name.lower().endswith("id")):
-        return Role.MEASUREMENT
-    if named and not (named["role"] or named["counter"]):
-        return Role.ID
+    is_rating = named and not (is_unique or distinct > MOST_CATEGORIES or name[-2:].lower() == "id")
+    if not len(column) or (column % 1).any() or is_rating:
+        return False
     steps = np.diff(column) * np.sign(column[-1] - column[0])
-    is_run = at_edge and len(column) >= LONG_RUN and (steps > 0).all()
-    if len(column) >= FEWEST_IN_ORDER and ((steps == 1).all() or _is_calendar(column)):
-        return Role.ID
-    if not (named or is_run):
-        return Role.MEASUREMENT
+    is_regular = len(column) >= FEWEST_IN_ORDER and ((steps == 1).all() or _is_calendar(column))
+    if is_regular or (named and not (named["role"] or named["counter"])):
+        return True
+    if not (named or (at_edge and len(column) >= LONG_RUN and (steps > 0).all())):
+        return False
     counts_up = np.mean(np.abs(steps) == max(1, steps.min(initial=np.inf))) >= MOSTLY
     if counts_up or (is_unique and np.ptp(column) < 2 * len(column)):
-        return Role.ID
+        return True
     if _resembles_the_others(values, position):
-        return Role.MEASUREMENT
-    return Role.ID if named and named["role"] else Role.DOUBTFUL if is_unique else Role.MEASUREMENT
+        return False
+    return True if named and named["role"] else None if is_unique else False
 
 
 def _is_calendar(column: Array) -> bool:
@@ -110,7 +96,7 @@ def _is_calendar(column: Array) -> bool:
     are_dates = (year >= FIRST_YEAR) & (year < LAST_YEAR) & (month <= 12) & (day <= 31)
     steps, low, high = np.diff(column), column.min(), column.max()
     are_years = FIRST_YEAR <= low < high < LAST_YEAR and np.isin(steps, [0, 1]).all()
-    are_months = low == 1 and 2 < high <= 12 and np.isin(steps, [1, low - high]).all()
+    are_months = low == 1 and 2 < high <= 12 and ((steps == 1) | (steps == low - high)).all()
     return bool((are_dates & (month * day > 0)).all() or are_years or are_months)
 
 
@@ -142,10 +128,10 @@ def find_label(frame: pd.DataFrame, barred: Collection[int]) -> str | None:
             continue
         others = np.delete(range(min(last + 1, MOST_COMPARED)), slice(position, position + 1))
         if np.isnan(loose_numbers(column.head(LONG_RUN).to_frame())).mean() > MOSTLY:
-            is_label = position == 0 or ID_NAME.fullmatch(name)
+            is_label = position == 0 or bool(ID_NAME.fullmatch(name))
         else:
             values = loose_numbers(frame.iloc[:, [position, *others]])
-            is_label = _role(values, 0, name, at_edge=at_edge) is Role.ID
+            is_label = bool(_is_id(values, 0, name, at_edge=at_edge))
         if is_label:
             return name
     return None

@@ -125,7 +125,9 @@ def placed_metadata(
     if not stamps or (stamps[0] > items.start and not named):
         return []
     (low, high), names = table.extremes, table.features
-    numbers = [j for j in np.flatnonzero(low < high) if names[j].lower() not in BACKGROUND_NAMES]
+    numbers = [
+        j for j in np.flatnonzero(low < high).tolist() if names[j].lower() not in BACKGROUND_NAMES
+    ]
     marks = [j for j, text in cells.items() if text.str.match(LANGUAGE).all()]
     marks += [j for j in numbers if high[j] > SMALLEST_SEED]
     last = max((j for j in stamps + marks if j < items.start), default=-1)

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from spikefactor.numerics.arrays import Array
-from spikefactor.sample.screening.stray_values import FEWEST_ANSWERS, Finding
+from spikefactor.numerics.linalg.gram import column_squares
+from spikefactor.sample.screening.stray_values import FEWEST_ANSWERS, MOST_MISSING, Finding
 from spikefactor.sample.table import FEWEST_ITEMS, MOST_CATEGORIES, MOST_SCREENED, Table
 
 # A scale's ends are judged on about this many of its cells, and on at least this many rows.
-CELLS, FEWEST_ROWS = 12_000, 200
+CELLS, FEWEST_ROWS = 8000, 200
 # A value this many times rarer than its neighbour is rare.
 RARE = 8
 # The rows that hold a real end are at least this share as extreme as a linear model expects.
@@ -45,21 +46,21 @@ def _false_ends(table: Table, items: np.ndarray, first: int, last: int) -> Itera
     two values have n₀, n₁ and n₂ cells. The score adds twice the logarithm of the shortfall.
     """
     cells = table.values[:: 1 + len(table.values) // max(FEWEST_ROWS, CELLS // len(items)), items]
-    # Some missing answers may have been replaced by means.
-    if np.count_nonzero(cells > np.floor(cells)) > cells.size / RARE:
-        return
     # A low code is zero or negative.
     for end, inwards in [(first, 1)] * (first <= 0) + [(last, -1)]:
-        n_0, n_1, n_2 = (np.count_nonzero(cells == end + k * inwards) for k in range(3))
-        if n_0 >= RARE * n_1:
+        n_0, n_1, n_2 = (int(np.count_nonzero(cells == end + k * inwards)) for k in range(3))
+        is_common = n_0 >= (RARE * n_1 if end == first else MOST_MISSING * cells.size)
+        # Fractions are no answers, though a few may be means in the place of missing ones.
+        if is_common or RARE * np.count_nonzero(cells > np.floor(cells)) > cells.size:
             continue
         holders = items[table.extremes[end == last][items] == end]
         scale = f"the scale from {first + (end == first)} to {last - (end == last)}"
-        if end == first and _fills_rows(table.values[:, items], end):
+        may_fill = end == first and len(holders) >= FEWEST_ITEMS
+        if may_fill and _fills_rows(table.values[:, items], end):
             yield Finding(end, holders, f"it fills whole rows and is otherwise rare on {scale}")
             continue
-        unrelated = _unrelatedness(cells, end)
-        score = unrelated + 2 * math.log(max(1, n_1**2 / max(n_1, n_2) / max(1, n_0)))
+        unrelated = _unrelatedness(cells, end) if n_0 else 0.0
+        score = unrelated + 2 * math.log(max(1, n_1**2 / max(1, n_1, n_2) / max(1, n_0)))
         if score > DOUBTFUL:
             # A column or two may have a longer scale than the rest.
             is_certain = (score if len(holders) >= FEWEST_ITEMS else unrelated) > CERTAIN
@@ -80,20 +81,18 @@ def _unrelatedness(cells: Array, end: int) -> float:
     """Return the log odds that the rows which hold a value are no more extreme than any other.
 
     Each standardised answer z is predicted by the others of its row, weighted by their correlations
-    with its item. That prediction y, standardised, has the mean rz and the variance 1 − r². Under
-    a code its mean is zero. The cells of one row are not independent, so m of them count as √m.
+    with its item in the other rows. That prediction y, standardised, has the mean rz and the
+    variance 1 − r², but under a code the mean zero. The m cells of one row count as √m.
     """
     is_missing, tiny = np.isnan(cells), np.finfo(float).tiny
     z = np.where(is_missing, 0, cells)
     z -= z.sum(axis=0) / (len(z) - is_missing.sum(axis=0) + tiny)
     z[is_missing] = 0
-    z /= np.sqrt(np.vecdot(z, z, axis=0) / len(z) + tiny)
-    weights = z.T @ z
-    np.fill_diagonal(weights, 0)
-    y = z @ weights
-    y /= np.sqrt(np.vecdot(y, y, axis=0) / len(z) + tiny)
+    z /= np.sqrt(column_squares(z) / len(z) + tiny)
+    y = z @ (z.T @ z) - z * (len(z) + np.vecdot(z, z)[:, None] - z * z)
+    y /= np.sqrt(column_squares(y) / len(z) + tiny)
     rows, columns = at = np.nonzero(cells == end)
-    r = np.minimum(np.vecdot(y, z, axis=0) / len(z), LARGEST_CORRELATION)[columns]
+    r = np.minimum(np.vecdot(y.T, z.T) / len(z), LARGEST_CORRELATION)[columns]
     expected = r * z[at]
     terms = expected * (LEAST_SLOPE * expected - y[at]) / (1 - r * r)
     return float(terms @ np.bincount(rows)[rows] ** -0.5)

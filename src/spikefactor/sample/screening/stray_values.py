@@ -8,14 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from spikefactor.numerics.arrays import Array
-from spikefactor.sample.table import FEWEST_ITEMS, MOST_CATEGORIES, Table
+from spikefactor.sample.table import FEWEST_ITEMS, MOST_CATEGORIES, MOST_SCREENED, Table
 
 # Missing codes by custom, with either sign, and also in single precision.
 SIZES = (8, 9, 66, 77, 88, 97, 98, 99, 777, 888, 997, 998, 999, 9998, 9999, 99999, 999999)
-SIGNED = np.outer([1, -1], [*SIZES, 99.9, 99.99, 999.9, 999.99, 9999.9]).ravel()
+FRACTIONS = (99.9, 99.99, 999.9, 999.99, 9999.9)
+SIGNED = np.outer([1, -1], [*SIZES, *FRACTIONS]).ravel()
 CUSTOMARY = frozenset([-1, *SIGNED.tolist(), *SIGNED.astype(np.float32).tolist()])
 # These many rows show where a column may have an empty stretch, and these many are then examined.
-MOST_ROWS, MOST_COLUMNS = 500, 200
+MOST_ROWS, MOST_COLUMNS = 300, 200
 # Among fewer values than this, only a stretch of so many times their range is not empty by chance.
 FEWEST_ANSWERS, VERY_FAR = 20, 5
 # More different values beyond an empty stretch are a tail.
@@ -61,18 +62,22 @@ def stray_values(table: Table) -> Iterator[Finding]:
 def _columns_with_holes(table: Table) -> list[int]:
     """Return the columns worth examining, at a cost that every method can bear."""
     low, high = table.extremes
-    ends = list(enumerate(zip(low.tolist(), high.tolist(), strict=True)))
-    likely = [j for j, (a, b) in ends if a in CUSTOMARY or b in CUSTOMARY or (a < 0 == a % 1)]
-    whole = [j for j, (_, b) in ends[:MOST_COLUMNS] if b % 1 == 0 and j not in likely]
-    if not (columns := likely[:MOST_COLUMNS] + whole):
+    is_large = np.maximum(-low, high) > min(FRACTIONS) - 1
+    columns = np.flatnonzero((low == np.rint(low)) | (high == np.rint(high)) | is_large)
+    ends = zip(columns.tolist(), low[columns].tolist(), high[columns].tolist(), strict=True)
+    # Where an end is no likely code, the stretch must be that of a value two steps past a scale.
+    least = {
+        j: 0 if a < 0 or b in CUSTOMARY else (b - a) * 2 / (MOST_CATEGORIES + 1)
+        for j, a, b in ends
+        if a in CUSTOMARY or b in CUSTOMARY or a < 0 == a % 1 or (b % 1 == 0 and j < MOST_COLUMNS)
+    }
+    if not (chosen := sorted(least, key=least.__getitem__)[:MOST_SCREENED]):
         return []
-    rows = table.values[:: 1 + len(table.values) // MOST_ROWS, columns]
-    rows = np.sort(np.vstack([rows, low[columns], high[columns]]), axis=0)
-    # A value two steps past the longest scale leaves this share of the range empty.
-    least = (high - low)[columns] * 2 / (MOST_CATEGORIES + 1)
-    least[: len(columns) - len(whole)] = 0
+    rows = table.values[:: max(1, len(table.values) // MOST_ROWS), chosen]
+    rows = np.sort(np.vstack([rows, low[chosen], high[chosen]]), axis=0)
     widest = np.fmax.reduce(rows[1:] - rows[:-1])
-    return np.array(columns)[(widest > 1) & (widest >= least)].tolist()
+    found = [j for j, hole in zip(chosen, widest, strict=True) if hole > 1 and hole >= least[j]]
+    return found[:MOST_COLUMNS]
 
 
 def _strays_in(values: Array) -> Iterator[tuple[float, float]]:

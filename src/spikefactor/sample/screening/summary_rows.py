@@ -10,8 +10,20 @@ import pandas as pd
 from spikefactor.errors import DataError, list_names
 from spikefactor.notes import Kind, Note
 from spikefactor.numerics.arrays import Array
-from spikefactor.sample.frames import MOSTLY, Declared, loose_numbers, text_columns
-from spikefactor.sample.screening.first_rows import MOST_LINES, count_descriptions
+from spikefactor.sample.frames import (
+    MOSTLY,
+    NUMERIC_KINDS,
+    Declared,
+    is_nested,
+    loose_numbers,
+    text_columns,
+)
+from spikefactor.sample.screening.first_rows import (
+    MOST_LINES,
+    UNITS,
+    count_descriptions,
+    decimal_places,
+)
 from spikefactor.sample.table import FEWEST_ROWS, Table, left_out
 
 # Such a label is no proof, since "Average" may be a category. It lets a coarse match count.
@@ -20,8 +32,9 @@ STATISTIC = re.compile(
     r"s\.?d|se|st(an)?d(ard)?\.? ?(dev\w*)?|var(iance)?|\d\d%)\W*",
     re.IGNORECASE,
 )
-# Columns on which the arithmetic is checked. The sums of very many rows need fewer.
-PROBES, FEWEST_PROBES, VERY_MANY = 16, 4, 16_000
+REASONS = "totals or other statistics of the rows", "descriptions of columns"
+# Columns on which the rows are judged, and cells in which running sums are followed.
+PROBES, CELLS = 16, 250_000
 # These many first rows show which columns hold numbers, and what their usual range is.
 GLANCE = 64
 # A row may hold the means if it is within this share of the columns' ranges from them.
@@ -38,8 +51,6 @@ FINE = 4
 SUM_ROUNDING = 0.01
 # Rounding moves a value by half a unit, and floating point by a hair more.
 HALF = 0.501
-# The places to which a statistic may be printed. The last is what single precision keeps.
-UNITS = 10.0 ** -np.arange(7)
 
 
 def may_hold_summaries(table: Table) -> bool:
@@ -50,14 +61,13 @@ def may_hold_summaries(table: Table) -> bool:
     """
     if (n_rows := len(table.values)) <= FEWEST_ROWS:
         return False
-    labels = (table.index[0], table.index[-1])
-    if any(isinstance(label, str) and STATISTIC.fullmatch(label) for label in labels):
+    if _is_name(table.index[0]) or _is_name(table.index[-1]):
         return True
     (low, high), step = table.extremes, 1 + len(table.features) // (PROBES + 1)
     values, low, high = table.values[:, ::step], low[::step], high[::step]
     ends, inner = values[[0, -2, -1]], values[1 : min(GLANCE, n_rows - 2)]
     with np.errstate(all="ignore"):
-        total = np.ones(n_rows) @ (np.nan_to_num(values) if table.has_gaps else values)
+        total = np.ones(n_rows) @ (np.nan_to_num(values) if table.has_missing else values)
         shares = total / table.counts[::step], total / 2, total / 3
         differences = (ends - shares[0], ends - shares[1], [high - shares[1], high - shares[2]])
         is_near = np.abs(np.concatenate(differences)) < CENTRAL * (high - low)
@@ -78,96 +88,95 @@ def rows_without_data(
     """Return a mask of the rows that summarise the others or describe the columns, and notes."""
     if len(frame) <= FEWEST_ROWS:
         return np.zeros(len(frame), bool), []
-    codes = [pd.to_numeric(code, errors="coerce") for code in declared]
-    values = _probes(frame, PROBES if len(frame) < VERY_MANY else FEWEST_PROBES)
-    labels, are_named = _labels(frame)
-    found = _summaries(values, labels, are_named)
-    if codes and not found.any():
-        # A spreadsheet adds up the missing codes too, and a statistics program does not.
-        found = _summaries(np.where(np.isin(values, codes), np.nan, values), labels, are_named)
+    values, labels = _probes(frame), _labels(frame)
+    # A spreadsheet adds up the missing codes too, and a statistics program does not.
+    is_code = np.isin(values, [pd.to_numeric(code, errors="coerce") for code in declared])
+    known = np.where(is_code, np.nan, values)
+    # Empty columns give NaN, which matches nothing.
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        found = _summaries(values, labels)
+        found = _summaries(known, labels) if is_code.any() and not found.any() else found
     described = np.zeros(len(frame), bool)
-    if not found[0]:
-        described[: count_descriptions(frame, codes, named)] = True
-    if not found[-1]:
-        described[::-1][: count_descriptions(frame, codes, named, from_end=True)] = True
-    reasons = {
-        "totals or other statistics of the rows": found,
-        "descriptions of columns": described,
-    }
+    for order in (np.s_[::1], np.s_[::-1]):
+        # A row with a label like the rest is one of them.
+        may_refuse = order.step > 0 and labels.dtype.kind in NUMERIC_KINDS
+        if not found[order][0]:
+            rows = frame.iloc[order], known[order], labels.iloc[order]
+            described[order][: count_descriptions(*rows, may_refuse=may_refuse)] = True
+    described[described] = [str(label) not in named for label in labels[described]]
+    has_text = labels.notna() & (labels.dtype.kind == "O")
+    names = pd.Index(np.where(has_text, labels.astype(object), labels.index.astype(object)))
     return found | described, [
-        left_out(f"as {reason}", labels[rows], Kind.ROWS_LEFT_OUT)
-        for reason, rows in reasons.items()
+        left_out(f"as {reason}", names[rows], Kind.ROWS_LEFT_OUT)
+        for reason, rows in zip(REASONS, (found, described), strict=True)
         if rows.any()
     ]
 
 
-def _summaries(values: Array, labels: pd.Index, named: np.ndarray) -> np.ndarray:
-    # Empty columns give NaN, which matches nothing.
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        found = _scan(values, named)
-        _refuse_rows_beyond(found, values, labels)
-        rest = np.flatnonzero(~found)
-        # Statistics may stand above the rows, and sorting may have moved a total among them.
-        largest = rest[[np.nansum(np.abs(values[rest]), axis=1).argmax()]]
-        for rows in (largest, *(rest[:count] for count in range(1, MOST_LINES + 1))):
-            body = values[np.setdiff1d(rest, rows, assume_unique=True)]
-            found[rows] |= len(body) >= FEWEST_ROWS and all(
-                _summarises(values[row], body, lenient=False) for row in rows[::-1]
-            )
-    return found
-
-
-def _probes(frame: pd.DataFrame, count: int) -> Array:
+def _probes(frame: pd.DataFrame) -> Array:
     """Return some of the numeric columns, spread across the table."""
-    part = frame.iloc[:, :: max(1, frame.shape[1] // (2 * count))]
+    part = frame.iloc[:, :: max(1, frame.shape[1] // (2 * PROBES))]
     is_number = np.isfinite(loose_numbers(part.iloc[:: 1 + len(part) // GLANCE]))
     numeric = np.flatnonzero(is_number.mean(axis=0) > MOSTLY * is_number.mean())
-    return loose_numbers(part.iloc[:, numeric[:: max(1, len(numeric) // count)]])
+    return loose_numbers(part.iloc[:, numeric[:: max(1, len(numeric) // PROBES)]])
 
 
-def _labels(frame: pd.DataFrame) -> tuple[pd.Index, np.ndarray]:
-    """Return each row's index or first text, and whether that names a statistic."""
-    texts = text_columns(frame.iloc[:, :PROBES])
-    in_index = frame.index.dtype.kind == "O"
-    if not (in_index or texts):
-        return frame.index, np.zeros(len(frame), bool)
-    text = pd.Index(map(str, frame.index if in_index else frame.iloc[:, texts[0]]), dtype=object)
-    is_word = ~text.str.fullmatch(r"[-\d.]*|nan")
-    return text.where(is_word, frame.index.to_flat_index()), text.str.fullmatch(STATISTIC)
+def _labels(frame: pd.DataFrame) -> pd.Series:
+    """Return the index, or where that only numbers the rows, the first text or the first column."""
+    index = frame.index.to_flat_index()
+    if frame.shape[1] and (isinstance(index, pd.RangeIndex) or index.dtype.kind == "i"):
+        column = frame.iloc[:, [*text_columns(frame.iloc[:, :PROBES]), 0][0]]
+        return index.to_series() if is_nested(column) else column.set_axis(index)
+    return index.to_series()
 
 
-def _scan(values: Array, named: np.ndarray) -> np.ndarray:
-    """Find the rows that summarise a run of rows above them, or all the data above them."""
-    found, start = np.zeros(len(values), bool), 0
-    while (row := _next_summary(values, named, start)) is not None:
-        run, above = values[start:row], values[:row][~found[:row]]
-        found[row], start = True, row + 1
+def _summaries(values: Array, labels: pd.Series) -> np.ndarray:
+    """Find the rows that summarise a run of rows above them, all above them, or all others."""
+    found, start, end = np.zeros(len(values), bool), 0, len(values) - BLOCK
+    while (row := _next_summary(values[start:], labels.iloc[start:])) is not None:
+        bodies = values[start : start + row], values[: start + row][~found[: start + row]]
+        found[start + row], start = True, start + row + 1
         while start < len(values) and any(
-            _summarises(values[start], body, lenient=named[start] or start > len(values) - BLOCK)
-            for body in (run, above)
+            _summarises(values[start], body, lenient=start > end or _is_name(labels.iloc[start]))
+            for body in bodies
         ):
             found[start], start = True, start + 1
+    # Rows after the last statistics may be more statistics, or late arrivals.
+    if end > BLOCK and start and not found[:end].any() and np.isfinite(values[start:]).any():
+        raise DataError(
+            f"Row {labels[found].iloc[0]} holds statistics of the rows above it, and the rows "
+            f"{list_names(labels.iloc[start:])} follow it. Delete those that are no observations, "
+            "or keep every row with screen=False."
+        )
+    # Statistics may stand above the rows, and sorting may have moved a total among them.
+    rest = np.flatnonzero(~found)
+    largest = rest[[np.nansum(np.abs(values[rest]), axis=1).argmax()]]
+    for rows in (largest, *(rest[:count] for count in range(1, MOST_LINES + 1))):
+        body = values[np.setdiff1d(rest, rows, assume_unique=True)]
+        found[rows] |= all(_summarises(values[row], body, lenient=False) for row in rows[::-1])
     return found
 
 
-def _next_summary(values: Array, named: np.ndarray, start: int) -> int | None:
-    rest = values[start:]
-    before = np.nancumsum(rest, axis=0) - rest
-    means = before / (np.cumsum(rest == rest, axis=0) - 1)
-    is_sum = _mostly(np.abs(rest - before) < SUM_ROUNDING * np.abs(rest), rest)
+def _next_summary(values: Array, labels: pd.Series) -> int | None:
+    """Try the last rows, and any other that is about the running sum or mean of a few columns."""
+    few = values[:, : max(2, CELLS // max(1, len(values)))]
+    before = np.nancumsum(few, axis=0) - few
+    means = before / (np.cumsum(few == few, axis=0) - 1)
+    is_sum = _mostly(np.abs(few - before) < SUM_ROUNDING * np.abs(few), few)
     # Among the rows, only means that are printed to two places or more can prove themselves.
-    is_mean = _mostly((np.abs(rest - means) < UNITS[2]) & (rest % 1 > 0), rest)
-    is_mean &= np.cumsum(is_mean) <= BLOCK
-    at_end = np.arange(len(rest)) >= len(rest) - BLOCK
-    # If the first row with a statistic's name is none, the later ones are a category.
-    first_named = named[start:] & (np.cumsum(named[start:]) == 1)
-    # Such a name needs no fine match near the end of a long table, or if no other row follows.
-    is_last = np.logical_and.accumulate((named[start:] | np.isnan(rest).all(axis=1))[::-1])[::-1]
-    is_alone = first_named & (at_end if len(rest) > 2 * BLOCK else is_last)
-    for row in np.flatnonzero(is_sum | is_mean | at_end | first_named):
-        if row >= FEWEST_ROWS and _summarises(rest[row], rest[:row], lenient=is_alone[row]):
-            return start + int(row)
+    is_mean = _mostly((np.abs(few - means) < UNITS[2]) & (few > np.floor(few)), few)
+    at_end = np.arange(len(few)) >= len(few) - BLOCK
+    for row in np.flatnonzero(is_sum | (is_mean & (np.cumsum(is_mean) <= BLOCK)) | at_end).tolist():
+        label = labels.iloc[row]
+        # A label that recurs is a category.
+        is_named = at_end[row] and _is_name(label) and (labels == label).sum() == 1
+        if _summarises(values[row], values[:row], lenient=is_named):
+            return row
     return None
+
+
+def _is_name(label: object) -> bool:
+    return isinstance(label, str) and STATISTIC.fullmatch(label) is not None
 
 
 def _mostly(matches: np.ndarray, values: Array) -> np.ndarray:
@@ -179,45 +188,29 @@ def _mostly(matches: np.ndarray, values: Array) -> np.ndarray:
 def _summarises(row: Array, body: Array, *, lenient: bool) -> bool:
     """Whether a row is a statistic of the body, to the places that it is printed to.
 
-    In each column a real row would match with a chance of about the tolerance over the spread.
+    In each column a real row would match with a chance of about the tolerance over the spread, or
+    over the statistic's distance from the mean if that is more. A `lenient` match needs no odds.
     """
-    in_units = row[np.isfinite(row)] / UNITS[:, None]
-    is_printed_to = (np.abs(in_units - np.round(in_units)) < UNITS[-1]).all(axis=1)
-    unit = np.maximum(UNITS[is_printed_to].max(initial=UNITS[-1]), UNITS[-1] * np.abs(row))
+    if len(body) < FEWEST_ROWS:
+        return False
+    unit = np.maximum(10 ** -np.nanmax(decimal_places(row), initial=0), UNITS[-1] * np.abs(row))
     count, total = np.isfinite(body).sum(axis=0), np.nansum(body, axis=0)
-    variance = np.nansum((body - total / count) ** 2, axis=0) / (count - 1)
-    mean, spread = total / count, np.sqrt(variance)
-    # A sum or a count proves itself by lying apart from every value, as zeros among zeros do not.
-    apart = np.fmin.reduce(np.abs(body - row))
-    # Each statistic, how far rounding in the body may move it, and the spread that it stands in.
-    trials = [
-        (total, 0, apart),
-        (total, np.minimum(unit * np.sqrt(count), SUM_ROUNDING * np.abs(total)), apart),
-        (count, 0, apart),
-        *((each, 0, spread) for each in (mean, spread, spread * np.sqrt(1 - 1 / count), variance)),
-    ]
+    mean = total / count
+    spread = np.sqrt(np.nansum((body - mean) ** 2, axis=0) / (count - 1))
+    # Each statistic, and how far rounding in the body may move it.
+    exact = total, count, mean, spread, spread * np.sqrt(1 - 1 / count), spread**2
+    trials = [(each, 0) for each in exact]
+    trials += [(total, np.minimum(unit * np.sqrt(count), SUM_ROUNDING * np.abs(total)))]
     if lenient:
         # A sum or a mean that was typed in may have missed the latest rows.
-        trials += [(total, np.abs(total) / FINE * (apart > spread), apart)]
-        trials += [(mean, spread / FINE, spread), (spread / np.sqrt(count), 0, spread)]
-        trials += [(each, 0, spread) for each in np.nanquantile(body, np.linspace(0, 1, 5), 0)]
-    for statistic, slack, width in trials:
+        is_apart = np.fmin.reduce(np.abs(body - row)) > spread
+        trials += [(total, np.abs(total) / FINE * is_apart), (mean, spread / FINE)]
+        quartiles = np.nanquantile(body, np.linspace(0, 1, 5), axis=0)
+        trials += [(each, 0) for each in (spread / np.sqrt(count), *quartiles)]
+    for statistic, slack in trials:
         tolerance = HALF * unit + slack
         if _mostly(matches := np.abs(row - statistic) <= tolerance, row):
-            fineness = (width / (2 * tolerance))[matches]
+            fineness = (np.maximum(spread, np.abs(row - mean)) / (2 * tolerance))[matches]
             if lenient or np.log(fineness[fineness > FINE]).sum() > np.log(ODDS):
                 return True
     return False
-
-
-def _refuse_rows_beyond(found: np.ndarray, values: Array, labels: pd.Index) -> None:
-    """Refuse a few rows after the statistics, which may be more statistics or late arrivals."""
-    if not found.any() or found[:-BLOCK].any() or len(found) <= 2 * BLOCK:
-        return
-    beyond = ~found & (np.cumsum(found) > 0) & np.isfinite(values).any(axis=1)
-    if beyond.any():
-        raise DataError(
-            f"Row {labels[found][0]} holds statistics of the rows above it, and the rows "
-            f"{list_names(labels[beyond])} follow it. Delete those that are no observations, or "
-            "keep every row with screen=False."
-        )

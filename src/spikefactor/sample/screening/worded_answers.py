@@ -3,8 +3,7 @@
 import re
 from collections import ChainMap, Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from itertools import compress
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -28,6 +27,8 @@ from spikefactor.sample.table import FEWEST_ITEMS
 type Answers = Sequence[str] | Sequence[Sequence[str]]
 # Each answer's rank on a scale.
 type Scale = Mapping[str, int]
+# How often each column holds each answer.
+type Columns = dict[str, Counter[str]]
 
 # Scales with two sides, as in "strongly disagree" or "agree a little", from the weakest adverb up.
 SIDES = [
@@ -88,52 +89,48 @@ def _two_sided(against: str, towards: str) -> dict[str, int]:
 USUAL_SCALES = [*(_two_sided(*sides) for sides in SIDES), *map(_ranks, LADDERS)]
 
 
-class Worded(NamedTuple):
-    """A column of text, with how often it holds each answer and how it spells them."""
-
-    name: str
-    counts: Counter[str]
-    spellings: dict[str, str]
-
-    def share_on(self, scale: Scale) -> float:
-        """Return the share of the answers that the scale has."""
-        return sum(n for word, n in self.counts.items() if word in scale) / self.counts.total()
-
-    def unplaced_on(self, scale: Scale) -> list[str]:
-        """Return the answers that the scale lacks, or ranks level with another of them."""
-        ranks = Counter(map(scale.get, self.counts))
-        odd = [word for word in self.counts if word not in scale or ranks[scale[word]] > 1]
-        return [self.spellings[word] for word in odd]
-
-
 def code_answers(
     frame: pd.DataFrame, answers: Answers | None, declared: Declared
 ) -> tuple[pd.DataFrame, Codebook, list[Note]]:
-    """Return the frame with its worded answers as numbers, the codings, and a note on each."""
+    """Return the frame with its worded answers as numbers, the codings, and a note on each.
+
+    Each column goes to the scale that has most of its answers, and first to one of the user's.
+    """
     given = [] if answers is None else _given_scales(answers)
-    columns = _worded_columns(frame, given, declared)
-    if given and not any(each.share_on(scale) > MOSTLY for each in columns for scale in given):
-        seen = list_names(dict.fromkeys(word for each in columns for word in each.counts))
-        raise DataError(f"No column holds those answers=. The table has: {seen or 'no words'}.")
-    if not columns:
-        return frame, (), []
+    columns, spellings = _worded_columns(frame, given, declared)
     # These scales bring their own numbers, and the usual ones only an order.
-    own = list(filter(None, map(_own_numbers, columns)))
-    numbered: list[Scale] = [dict(ChainMap(*own))] if len(own) > 1 else []
-    n_columns = len(columns) + sum(numeric_columns(frame))
-    if sum(each.share_on(YES_OR_NO) > MOSTLY for each in columns) > MOSTLY * n_columns:
-        numbered.append(YES_OR_NO)
-    groups: list[tuple[Scale, list[Worded]]] = []
-    for scales in (given, numbered, USUAL_SCALES):
-        for scale, items in _items_by_scale(columns, scales, is_strict=scales is given):
-            groups += _versions(items, scale) if scales is USUAL_SCALES else [(scale, items)]
-            columns = [each for each in columns if each not in items]
-    codebook = tuple((tuple(each.name for each in items), coding) for coding, items in groups)
-    return (
-        with_words_coded(frame, codebook),
-        codebook,
-        [_note(coding, items) for coding, items in groups],
-    )
+    own = list(filter(None, map(_own_numbers, columns.values())))
+    numbered: list[Scale] = [*given, dict(ChainMap(*own)) if len(own) > 1 else {}]
+    n_binary = sum(_share_on(YES_OR_NO, words) > MOSTLY for words in columns.values())
+    numbered += [YES_OR_NO] * (n_binary > MOSTLY * (len(columns) + sum(numeric_columns(frame))))
+    scales, members = [*numbered, *USUAL_SCALES], defaultdict[int, Columns](dict)
+    for name, words in columns.items():
+        shares = np.array([_share_on(scale, words) for scale in scales])
+        shares[: len(given)] += shares[: len(given)] > MOSTLY
+        if shares.max() > MOSTLY:
+            members[int(shares.argmax())][name] = words
+    if given and min(members, default=len(given)) >= len(given):
+        seen = list_names(spellings.values()) or "no words"
+        raise DataError(f"No column holds those answers=. The table has: {seen}.")
+    codebook: list[tuple[tuple[str, ...], Scale]] = []
+    for number, items in sorted(members.items()):
+        if placed := _placed(items, scales[number], spellings, is_strict=number < len(given)):
+            is_coded = number < len(numbered)
+            codebook += (
+                [(tuple(placed), scales[number])] if is_coded else _versions(placed, scales[number])
+            )
+    notes = []
+    for names, coding in codebook:
+        used = sorted({word for name in names for word in columns[name]}, key=coding.__getitem__)
+        codes = ", ".join(f"{spellings[word]!r} = {coding[word]}" for word in used)
+        notes.append(
+            Note(Kind.RECODED, f"Coded the answers of {list_names(names)}: {codes}.", names)
+        )
+    return with_words_coded(frame, tuple(codebook)), tuple(codebook), notes
+
+
+def _share_on(scale: Scale, words: Counter[str]) -> float:
+    return sum(n for word, n in words.items() if word in scale) / words.total()
 
 
 def _given_scales(answers: Any) -> list[Scale]:
@@ -152,32 +149,29 @@ def _given_scales(answers: Any) -> list[Scale]:
     return scales
 
 
-def _worded_columns(frame: pd.DataFrame, given: list[Scale], declared: Declared) -> list[Worded]:
-    """Return the columns that hold a few different texts, less those that mean no answer."""
-    columns = []
-    for position in text_columns(frame):
-        column = frame.iloc[:, position]
+def _worded_columns(
+    frame: pd.DataFrame, given: list[Scale], declared: Declared
+) -> tuple[Columns, dict[str, str]]:
+    """Return the columns that hold a few different answers, and how each answer is spelt."""
+    columns, spellings = {}, {}
+    for column in (frame.iloc[:, position] for position in text_columns(frame)):
         has_own_order = getattr(column.dtype, "ordered", False) and not given
-        if is_nested(column) or has_own_order:
+        if is_nested(column) or has_own_order or column.nunique() > MOST_ENTRIES:
             continue
-        entries = column.value_counts(sort=False)
-        if len(entries) > MOST_ENTRIES:
-            continue
-        worded = Worded(str(column.name), Counter(), {})
-        blank = missing_words(codes_of(worded.name, declared)).difference(*given)
-        for entry, count in entries.items():
-            if count and (word := plain_words(entry)) not in blank:
-                worded.counts[word] += count
-                worded.spellings[word] = str(entry).strip()
-        if worded.counts.keys() - {"true", "false"}:
-            columns.append(worded)
-    return columns
+        words, blank = Counter[str](), missing_words(codes_of(str(column.name), declared))
+        for entry, count in column.value_counts(sort=False).items():
+            if count and (word := plain_words(entry)) not in blank.difference(*given):
+                words[word] += count
+                spellings[word] = str(entry).strip()
+        if words.keys() - {"true", "false"}:
+            columns[str(column.name)] = words
+    return columns, spellings
 
 
-def _own_numbers(column: Worded) -> dict[str, int]:
+def _own_numbers(answers: Counter[str]) -> dict[str, int]:
     """Return the numbers that the answers carry, if each number has words of its own."""
     numbers, pairs = {}, set()
-    for match in filter(None, map(NUMBERED.fullmatch, column.counts)):
+    for match in filter(None, map(NUMBERED.fullmatch, answers)):
         if NO_ANSWER.search(match[0]):
             continue
         numbers[match[0]] = int(match["code"] or match["after"])
@@ -187,43 +181,34 @@ def _own_numbers(column: Worded) -> dict[str, int]:
     return numbers if is_one_to_one else {}
 
 
-def _items_by_scale(
-    columns: list[Worded], scales: Sequence[Scale], *, is_strict: bool
-) -> list[tuple[Scale, list[Worded]]]:
-    """Give each column to the scale that has most of its answers.
+def _placed(items: Columns, scale: Scale, spellings: dict[str, str], *, is_strict: bool) -> Columns:
+    """Return the columns in which each answer has a rank of its own.
 
-    An answer with no place is refused among items. In a lone question it leaves the column as text.
+    Any other answer is refused among items. In a lone question it leaves the column as text.
     """
-    members = defaultdict(list)
-    for column in columns:
-        shares = [column.share_on(scale) for scale in scales]
-        if max(shares, default=0) > MOSTLY:
-            members[int(np.argmax(shares))].append(column)
-    groups = []
-    for number, items in members.items():
-        scale = scales[number]
-        unplaced = list(dict.fromkeys(word for each in items for word in each.unplaced_on(scale)))
-        if unplaced and (is_strict or len(items) >= FEWEST_ITEMS):
-            raise DataError(
-                f"The place of {list_names(map(repr, unplaced))} among the answers of "
-                f"{list_names(each.name for each in items)} is unknown. Pass missing={unplaced} "
-                "if that means no answer, or list all the answers in order with answers=."
-            )
-        if placed := [each for each in items if not each.unplaced_on(scale)]:
-            groups.append((scale, placed))
-    return groups
+    odd = {}
+    for name, words in items.items():
+        ranks = Counter(map(scale.get, words))
+        odd[name] = [spellings[w] for w in words if w not in scale or ranks[scale[w]] > 1]
+    unplaced = list(dict.fromkeys(word for each in odd.values() for word in each))
+    if unplaced and (is_strict or len(items) >= FEWEST_ITEMS):
+        raise DataError(
+            f"The place of {list_names(map(repr, unplaced))} among the answers of "
+            f"{list_names(items)} is unknown. Pass missing={unplaced} if that means no answer, or "
+            "list all the answers in order with answers=."
+        )
+    return {name: words for name, words in items.items() if not odd[name]}
 
 
-def _versions(items: list[Worded], scale: Scale) -> list[tuple[Scale, list[Worded]]]:
+def _versions(items: Columns, scale: Scale) -> list[tuple[tuple[str, ...], Scale]]:
     """Give a code to each rank that an item offered, even where nobody chose it.
 
     A table may have several versions of a scale, such as one of five points and one of seven. A
     version is a set of ranks that several items share, and is symmetric if the scale has two sides.
     """
     signs = (1, -1) if min(scale.values()) < 0 else (1,)
-    used = [frozenset(sign * scale[w] for w in each.counts for sign in signs) for each in items]
-    is_full = [each.counts.total() >= ALL_CHOSEN for each in items]
-    shared = Counter(compress(used, is_full))
+    used = {n: frozenset(sign * scale[w] for w in items[n] for sign in signs) for n in items}
+    shared = Counter(used[name] for name in items if items[name].total() >= ALL_CHOSEN)
     # A set that only lacks the end of a longer one is that version, with an answer nobody chose.
     versions = [
         ranks
@@ -232,19 +217,10 @@ def _versions(items: list[Worded], scale: Scale) -> list[tuple[Scale, list[Worde
         and all({min(longer), max(longer)} <= ranks for longer in shared if longer > ranks)
     ]
     members = defaultdict(list)
-    for item, own in zip(items, used, strict=True):
+    for name, own in used.items():
         holding = [each for each in versions if each >= own]
-        members[min(holding, key=len, default=frozenset().union(*used))].append(item)
-    groups: list[tuple[Scale, list[Worded]]] = []
-    for offered, group in members.items():
-        codes = {rank: code for code, rank in enumerate(sorted(offered), 1)}
-        groups.append(({w: codes[rank] for w, rank in scale.items() if rank in codes}, group))
-    return groups
-
-
-def _note(coding: Scale, items: list[Worded]) -> Note:
-    spellings = {word: text for each in items for word, text in each.spellings.items()}
-    words = sorted(spellings, key=coding.__getitem__)
-    codes = ", ".join(f"{spellings[word]!r} = {coding[word]}" for word in words)
-    names = [each.name for each in items]
-    return Note(Kind.RECODED, f"Coded the answers of {list_names(names)}: {codes}.", names)
+        members[min(holding, key=len, default=frozenset().union(*used.values()))].append(name)
+    return [
+        (tuple(names), {w: sorted(ranks).index(r) + 1 for w, r in scale.items() if r in ranks})
+        for ranks, names in members.items()
+    ]
