@@ -279,7 +279,7 @@ def centred_rows(sample: Quantities, *, standardize: bool) -> Array:
 
 def has_missing_values(sample: Quantities) -> bool:
     """Whether any row has a missing value."""
-    return sample._source is not None and sample._source.table.has_gaps
+    return sample._source is not None and sample._source.table.has_missing
 
 
 def is_wide(sample: Quantities) -> bool:

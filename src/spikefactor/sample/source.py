@@ -162,7 +162,7 @@ def settle(table: Table, estimator: str | None, gaps: str, coding: Coding | None
     """Clean the table, choose the estimator if none is named, and regress out the covariates."""
     look_up(GAPS, gaps, "treatment of missing values")
     table = usable(table)
-    if gaps == "listwise" and table.has_gaps:
+    if gaps == "listwise" and table.has_missing:
         table = _listwise(table)
     if estimator is None:
         table, estimator = default_estimator(table, gaps)

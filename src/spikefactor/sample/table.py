@@ -57,14 +57,14 @@ class Table:
         return self.values.min(axis=0)
 
     @cached_property
-    def has_gaps(self) -> bool:
+    def has_missing(self) -> bool:
         """Whether any value is missing."""
         return bool(np.isnan(self._plain_minima).any())
 
     @cached_property
     def extremes(self) -> tuple[Array, Array]:
         """Each column's smallest and largest value, or NaN if it has none."""
-        if self.has_gaps:
+        if self.has_missing:
             return np.fmin.reduce(self.values), np.fmax.reduce(self.values)
         return self._plain_minima, self.values.max(axis=0)
 
@@ -72,7 +72,7 @@ class Table:
     def counts(self) -> Array:
         """The number of values in each column."""
         n_rows, p = self.values.shape
-        return np.isfinite(self.values).sum(axis=0) if self.has_gaps else np.full(p, n_rows)
+        return np.isfinite(self.values).sum(axis=0) if self.has_missing else np.full(p, n_rows)
 
     @property
     def case_weights(self) -> Array:
@@ -103,7 +103,7 @@ class Table:
 
     def standardised(self) -> Array:
         """Return a copy of the values in which each column has mean zero and variance one."""
-        if self.has_gaps:
+        if self.has_missing:
             return (self.values - np.nanmean(self.values, axis=0)) / np.nanstd(self.values, axis=0)
         rows = self.values - self.values.mean(axis=0)
         rows /= np.sqrt(column_squares(rows) / len(rows))
@@ -191,11 +191,11 @@ def usable(table: Table) -> Table:
     """Drop the rows and columns that hold no information, and refuse what leaves too little."""
     require_size(table.values.shape, table.notes)
     require_finite(table)
-    if table.has_gaps:
+    if table.has_missing:
         table = table.without_columns(table.counts < FEWEST_ROWS, f"for under {FEWEST_ROWS} values")
     low, high = table.extremes
     table = table.without_columns(high - low <= ROUNDING * np.abs(high), "as constant")
-    if table.has_gaps:
+    if table.has_missing:
         table = table.without_rows(np.isnan(table.values).all(axis=1), "with no value at all")
     require_size(table.values.shape, table.notes)
     return table

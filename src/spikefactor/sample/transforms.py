@@ -116,7 +116,7 @@ def _totals(table: Table) -> Array:
     if (negative := table.extremes[0] < 0).any():
         names = list_names(table.names(negative))
         raise DataError(f'Counts cannot be negative, as in {names}. Pass transform="none".')
-    if not table.has_gaps:
+    if not table.has_missing:
         return table.values.sum(axis=1)
     seen = np.isfinite(table.values)
     usual = np.nansum(table.values, axis=0) / seen.sum(axis=0).clip(1)

@@ -210,10 +210,12 @@ def _maximum_likelihood(
 
 def _rescaled(start: Start, rows: Array) -> Structure | None:
     """Return the start on these rows' scale, unless outliers have swamped the one that it is on."""
-    has_gaps = np.isnan(mean := rows.mean(axis=0)).any()
-    mean = np.nanmean(rows, axis=0) if has_gaps else mean
+    has_missing = np.isnan(mean := rows.mean(axis=0)).any()
+    mean = np.nanmean(rows, axis=0) if has_missing else mean
     scale = (
-        np.nanstd(rows, axis=0) if has_gaps else np.sqrt(column_squares(rows) / len(rows) - mean**2)
+        np.nanstd(rows, axis=0)
+        if has_missing
+        else np.sqrt(column_squares(rows) / len(rows) - mean**2)
     )
     if np.median(scale) > SWAMPED:
         return None

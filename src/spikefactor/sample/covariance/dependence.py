@@ -49,7 +49,7 @@ def dependence_in_rows(table: Table) -> Dependence:
         return Dependence()
     rows = values[~np.isnan(values).any(axis=1)]
     found = _of_complete(rows, values) if len(rows) > fewest else None
-    if found is not None and not (found.columns and table.has_gaps):
+    if found is not None and not (found.columns and table.has_missing):
         return found
     # Filling in the means keeps a relation whose columns are missing together.
     filled = _of_complete(np.where(np.isnan(values), np.nanmean(values, axis=0), values), values)

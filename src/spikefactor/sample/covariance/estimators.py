@@ -40,7 +40,7 @@ def default_estimator(table: Table, gaps: str) -> tuple[Table, str]:
     elif gaps in ("ml", "shrink"):
         obstacle = f'do not go with gaps="{gaps}"'
     elif (
-        table.has_gaps
+        table.has_missing
         and not table.is_wide
         and pair_counts(np.isnan(table.values)).min() < FEWEST_ROWS
     ):

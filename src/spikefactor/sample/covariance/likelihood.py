@@ -39,7 +39,7 @@ def by_likelihood(table: Table, gaps: str, *, student: bool) -> Estimate:
 
 def _notes(table: Table, rank: int | None) -> tuple[Note, ...]:
     guide = f"a factor structure of rank {rank}"
-    if not table.has_gaps:
+    if not table.has_missing:
         text = f"With so many features, the rows' weights come from {guide}."
         return () if rank is None else (Note(Kind.ESTIMATOR, text),)
     treatment = (

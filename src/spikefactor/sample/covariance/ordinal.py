@@ -61,7 +61,7 @@ def estimate_latent(table: Table, gaps: str) -> Estimate:
     covariance, repairs = repaired(latent.joint)
     if table.design is not None:
         covariance = covariance[:p, :p] - covariance[:p, p:] @ slopes_in(covariance, p)
-    if table.has_gaps:
+    if table.has_missing:
         notes.append(missing_note(table, PAIRWISE_NOTE))
     mean = moments.own(moments.means)[:p]
     root = matrix_root(covariance)

@@ -13,7 +13,7 @@ SETS_LISTED = 3
 
 def overlap_notes(table: Table) -> list[Note]:
     """Name the pairs that no row has both of, and refuse sets of features that nothing links."""
-    if not table.has_gaps or (seen := np.isfinite(table.values)).all(axis=1).any():
+    if not table.has_missing or (seen := np.isfinite(table.values)).all(axis=1).any():
         return []
     if len(sets := _linked_sets(seen)) > 1:
         listed = "; ".join(list_names(table.names(each)) for each in sets[:SETS_LISTED])

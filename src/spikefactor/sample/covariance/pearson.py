@@ -24,7 +24,7 @@ BLOCK_WIDTH = 1000
 
 def pearson(table: Table, gaps: str) -> Estimate:
     """Estimate the ordinary covariance."""
-    if not table.has_gaps:
+    if not table.has_missing:
         return _complete(table)
     return _pairwise(table) if gaps == "pairwise" else by_likelihood(table, gaps, student=False)
 

@@ -53,7 +53,7 @@ def noise_autocorrelation(table: Table, *, is_filtered: bool = False) -> Persist
     structure, factors = table.rough_fit
     residuals = table.standardised()
     residuals -= fitted(structure, factors)
-    if table.has_gaps:
+    if table.has_missing:
         np.nan_to_num(residuals, copy=False)
     residuals *= np.sqrt(table.case_weights * factors.row_weights)[:, None]
     residuals /= np.sqrt(structure.noise)
