@@ -91,7 +91,7 @@ def test_the_direct_density_is_the_graphs(name, k):
     slopes = approx_fprime(point, others, 1e-7).reshape(-1, joint.size)[:, split:]
     jacobian = np.linalg.slogdet(slopes)[1] + unfold(point[:split], *axes)[1] + log_volume(axes)
     value, gradient = joint(point)
-    graphs = ModelGraph(model).log_density(joint.variables(point[None]))
+    graphs = ModelGraph(model).log_terms(joint.variables(point[None])).sum()
     assert value == pytest.approx(graphs + jacobian, abs=1e-4)
     numerical = approx_fprime(point, lambda at: joint(at)[0], 1e-7)
     np.testing.assert_allclose(gradient, numerical, atol=1e-3)

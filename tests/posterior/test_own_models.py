@@ -154,6 +154,50 @@ def test_two_models_sit_in_one_each_with_its_own_factors():
     assert tree.attrs["rhat"] < 1.05
 
 
+def test_loadings_that_only_share_a_dimension_are_each_aligned_and_then_matched():
+    # The stronger factor is the first in one table, and the second in the other.
+    tables = TABLE[:300], TABLE[300:, ::-1]
+    with pm.Model(coords=COORDS) as model:
+        for name, rows in zip("xy", tables, strict=True):
+            loadings = pm.Normal(f"{name}_loadings", dims=DIMS)
+            models.FactorNormal(name, loadings, 0.45, observed=rows)
+    tree = sf.sample_posterior(model, **QUICK)
+    np.testing.assert_allclose(mean(tree, "x_loadings"), PATTERN, atol=0.2)
+    np.testing.assert_allclose(mean(tree, "y_loadings"), PATTERN[::-1, ::-1], atol=0.2)
+    with pytest.raises(sf.DataError, match="several tables"):
+        sf.predict(tree, TABLE)
+
+
+def test_a_large_likelihood_does_not_hide_a_prior_that_is_not_invariant():
+    with pm.Model(coords=COORDS) as model:
+        models.FactorNormal(
+            "rows", pm.Laplace("loadings", 0, 1, dims=DIMS), 1, observed=1e6 * TABLE
+        )
+    assert not Sampler(model).symmetries[0].rotates
+
+
+def test_columns_in_another_order_than_their_labels_are_refused():
+    with (
+        pm.Model(coords={"feature": ROWS.columns[::-1]}),
+        pytest.raises(sf.DataError, match="order"),
+    ):
+        models.FactorNormal("rows", PATTERN, 1, observed=ROWS)
+
+
+def test_confirmatory_models_have_dimensions_of_their_own_within_another():
+    with pm.Model() as both:
+        for name, items in (("first", "x1:x4"), ("second", "x5:x8")):
+            with pm.Model(name):
+                models.factor(ROWS, pattern={name: items})
+    assert both.coords["second::factor"] == ("second",)
+    assert not any(each.rotates for each in Sampler(both).symmetries)
+
+
+def test_a_confirmatory_model_has_no_evidence():
+    with pytest.raises(sf.DataError, match="mirror image"):
+        log_evidence(models.factor(ROWS, pattern={"all": "*"}))
+
+
 def test_pymc_predicts_rows_from_our_posterior(built_in):
     model, tree = built_in
     few = tree.isel(draw=slice(50), missing_dims="ignore")

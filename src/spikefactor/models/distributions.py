@@ -90,6 +90,7 @@ class _OverRows(pm.Continuous):
             # As a tensor the missing values reach the density, and PyMC does not impute them.
             table, observed = observed, pt.constant(_table(name, observed), name=name)
             observed.tag.columns = getattr(table, "columns", None)
+            _require_order(name, observed.tag.columns, kwargs.get("dims"))
         variable = super().__new__(cls, name, *args, observed=observed, **kwargs)
         if observed is not None:
             _require_equal("features", rows=observed, loadings=variable.owner.inputs[2].mT)
@@ -269,6 +270,17 @@ def _table(name: str, observed: Any) -> np.ndarray:
     if np.isinf(rows).any():
         raise DataError(f"The observed {name} hold infinite values. Correct them, or give NaN.")
     return np.array(rows, order="C")
+
+
+def _require_order(name: str, columns: Any, dims: Any) -> None:
+    """Refuse a table whose columns would get each other's labels."""
+    dimension = (dims if isinstance(dims, str) else dims[-1]) if dims else "feature"
+    labels = pm.modelcontext(None).coords.get(dimension)
+    if labels and columns is not None and set(labels) == set(columns) and labels != (*columns,):
+        raise DataError(
+            f"The columns of the observed {name} are in another order than the dimension "
+            f"{dimension}. Put them in its order."
+        )
 
 
 def structure_tensors(loadings: Any, uniquenesses: Any, correlation: Any) -> tuple[Any, Any, Any]:

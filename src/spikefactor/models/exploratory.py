@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import pymc as pm
@@ -25,7 +24,7 @@ from spikefactor.models.priors import (
     default_excess_df,
     default_priors,
 )
-from spikefactor.models.settings import Settings, dimension, write_settings
+from spikefactor.models.settings import Settings, dimension, dimensions, open_model, write_settings
 from spikefactor.models.starts import Start, rival_starts
 from spikefactor.notes import Kind, Note
 from spikefactor.numerics.arrays import Array
@@ -148,7 +147,7 @@ def _elliptical(
 
     scale = scale * residual_shrinkage(sample, likelihood)
 
-    with open_model(sample, k) as model:
+    with open_model(exploratory_coords(sample, k)) as model:
         loadings, uniquenesses, df = add_parameters(kind, priors, variances, sample.dof, has_tails)
         observe(sample, loadings, uniquenesses, location=guide.mean, scale=scale, df=df)
 
@@ -181,13 +180,9 @@ def _starts(
     return ratio**2 * (fit.communalities + fit.uniquenesses).values, (first, *rivals)
 
 
-def open_model(sample: Sample, k: int) -> AbstractContextManager[pm.Model]:
-    """Return the model that is being built, or else a new one, with the sample's dimensions."""
-    model = pm.Model.get_context(error_if_none=False)
-    with pm.Model() if model is None else model as model:
-        model.add_coord(dimension("feature"), sample.features)
-        model.add_coord(dimension("factor"), factor_names(k))
-    return model
+def exploratory_coords(sample: Sample, k: int) -> dict[str, Any]:
+    """Return the labels of the features and the factors."""
+    return {"feature": sample.features, "factor": factor_names(k)}
 
 
 def reported(name: str, value: Any, dims: tuple[str, ...] | str | None = None) -> Any:
@@ -204,7 +199,7 @@ def add_parameters(
 ) -> Parameters:
     """Add the priors and the named quantities of an exploratory model."""
     model, default = pm.modelcontext(None), default_priors(kind, priors, variances, dof)
-    feature, by_factor = pattern = tuple(map(dimension, PATTERN))
+    feature, by_factor = pattern = dimensions(*PATTERN)
     p, k = len(variances), len(model.coords[by_factor])
     if k and priors.loadings:
         raw = priors.loadings("raw_loadings", dims=pattern)

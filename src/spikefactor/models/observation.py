@@ -175,4 +175,4 @@ def kernel_data(model: pm.Model, members: Any = slice(None)) -> Statistics:
         return Statistics(*root_statistics(root, dof, patterns, shares))
     rows, weights = (each[members] for each in observed_rows(model))
     rows = (rows - datum(model, "location")) / datum(model, "scale")
-    return row_statistics(rows, weights, sufficient="df" not in model.named_vars)
+    return row_statistics(rows, weights, sufficient="df" not in model)

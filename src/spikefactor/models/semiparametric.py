@@ -18,7 +18,7 @@ from spikefactor.models.bootstrap.reweighting import reweighting_of
 from spikefactor.models.exploratory import (
     DEFAULT_PRIORS,
     add_parameters,
-    open_model,
+    exploratory_coords,
     reported,
     surplus_notes,
 )
@@ -26,7 +26,7 @@ from spikefactor.models.kernels.ops import Kernel, log_density
 from spikefactor.models.observation import independent_sample
 from spikefactor.models.own_samplers import sampler_of
 from spikefactor.models.priors import Priors, default_priors
-from spikefactor.models.settings import Settings, dimension, write_settings
+from spikefactor.models.settings import Settings, dimension, open_model, write_settings
 from spikefactor.models.starts import Start
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.bures import transport
@@ -70,7 +70,7 @@ def semiparametric(
         raise DataError(f"tau is {tau!r}. Give a positive number, or None for the bootstrap.")
     sample = independent_sample(data)
     fit = fit_factors(sample, k, rotation=None, standardize=standardize)
-    with open_model(sample, k) as model:
+    with open_model(exploratory_coords(sample, k)) as model:
         pm.Data("location", sample.mean, dims=dimension("feature"))
         pm.Data("scale", scale_of(sample, standardize=standardize), dims=dimension("feature"))
         if tau is None:

@@ -83,6 +83,19 @@ def dimension(name: str) -> str:
     return pm.modelcontext(None).name_for(name)
 
 
+def dimensions(*names: str) -> tuple[str, ...]:
+    """Return the same of several."""
+    return tuple(map(dimension, names))
+
+
+def open_model(coords: dict[str, Any]) -> pm.Model:
+    """Return the model that is being built, or else a new one, with these dimensions."""
+    model = pm.Model.get_context(error_if_none=False)
+    model = pm.Model() if model is None else model
+    model.add_coords({model.name_for(name): labels for name, labels in coords.items()})
+    return model
+
+
 def write_settings(model: pm.Model, settings: Settings) -> None:
     """Store the settings in a model that is complete."""
     label = _Label(settings.kind)

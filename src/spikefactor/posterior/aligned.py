@@ -1,6 +1,5 @@
 """Read the covariance out of any draws of a factor model, such as those of `pm.sample`."""
 
-import json
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from spikefactor.notes import notes_as_attrs, notes_in_attrs
 from spikefactor.numerics.arrays import DEFAULT_SEED, Seed
 from spikefactor.parallel import generator
 from spikefactor.posterior.diagnostics import diagnose
-from spikefactor.posterior.draws import Draws
+from spikefactor.posterior.draws import Draws, over_draws
 from spikefactor.posterior.orientation import Choice, rotate_draws
 
 
@@ -69,18 +68,10 @@ def aligned_posterior(
         "model": "spiked" if is_spiked else "factor",
         "likelihood": tree.attrs.get("likelihood", "student" if "df" in kept else "gaussian"),
         "standardize": int(standardize),
-        "rotation": rotation or "none",
-        "rotation_settings": json.dumps(choice.settings),
+        **choice.attrs,
         **notes_as_attrs(dict.fromkeys([*notes_in_attrs(tree.attrs), *health.advice()])),
         **health._asdict(),
     }
     coords = {"feature": labels, "factor": factor_names(k), "factor_bis": factor_names(k)}
-    posterior = xr.Dataset(
-        {
-            name: (("chain", "draw", *dims), each.reshape(*shape, *each.shape[1:]))
-            for name, (dims, each) in arrays.items()
-        },
-        coords | {"chain": variables["chain"], "draw": variables["draw"]},
-        attrs,
-    )
+    posterior = over_draws(arrays, variables).assign_coords(coords).assign_attrs(attrs)
     return xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs), "posterior": posterior})

@@ -9,12 +9,10 @@ import numpy as np
 import pymc as pm
 from pymc.pytensorf import constant_fold
 
-from spikefactor.memory import require_memory
 from spikefactor.models.distributions import factor_variables, structure_of
 from spikefactor.models.kernels.internals import with_data_fixed
-from spikefactor.models.kernels.ops import UNCOMPILED
+from spikefactor.models.kernels.ops import known_value
 from spikefactor.models.settings import datum, read_settings
-from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.woodbury import distinct_patterns
 
 # Seconds for a gradient on one current core: a fixed part, and a part for each multiplication.
@@ -29,8 +27,6 @@ EIGEN_PRODUCTS = 5
 PATTERN_PRODUCTS = 5
 # NUTS takes about this many gradients a draw, times the fourth root of the number of parameters.
 GRADIENTS_PER_DRAW = 3.5
-# The sampler's store, the loadings, their rotation and the work on them each hold every draw.
-COPIES = 5
 
 
 class Effort(NamedTuple):
@@ -73,36 +69,20 @@ class Size(NamedTuple):
         gradients = GRADIENTS_PER_DRAW * self.parameters**0.25 * care
         return effort.chains * (effort.tune + effort.draws) * gradients * self.gradient_seconds()
 
-    def entries(self, effort: Effort) -> int:
-        """Return how many numbers a run holds at its peak."""
-        return COPIES * effort.chains * effort.draws * self.parameters
-
-    def require_memory(self, effort: Effort) -> None:
-        """Refuse a run whose draws would not fit."""
-        require_memory(
-            self.entries(effort),
-            f"{effort.chains * effort.draws:,} draws of {self.parameters:,} parameters",
-            "Ask for fewer draws, chains or factors, or select fewer features.",
-        )
-
 
 def size_of(model: pm.Model) -> Size:
     """Read a model's size."""
     settings = read_settings(model)
-    if settings.exploratory:
+    if settings.exploratory or settings.design:
         p, k = len(model.coords["feature"]), len(model.coords["factor"])
     else:
-        shapes = [structure_of(each)[0].shape for each in factor_variables(model)[:1]]
-        p, k = map(int, constant_fold(with_data_fixed(list(shapes[0])))) if shapes else (1, 0)
+        shape = structure_of(factor_variables(model)[0])[0].shape
+        p, k = map(int, constant_fold(with_data_fixed(list(shape))))
     if "root" in model.named_vars:
         return Size(settings.likelihood, p, k, len(datum(model, "root")))
     tables = [model.rvs_to_values[it] for it in factor_variables(model) if it in model.observed_RVs]
     if not tables or tables[0].ndim != 2:
         return Size(settings.likelihood, p, k, p)
-    return _size_of_rows(settings.likelihood, tables[0].eval(mode=UNCOMPILED), k)
-
-
-def _size_of_rows(likelihood: str, rows: Array, k: int) -> Size:
-    p, counts = rows.shape[1], np.bincount(distinct_patterns(np.isnan(rows))[1])
-    read = counts.clip(max=p + 1) if likelihood == "gaussian" else counts
-    return Size(likelihood, p, k, int(read.sum()), len(counts))
+    counts = np.bincount(distinct_patterns(np.isnan(known_value(tables[0])))[1])
+    read = counts.clip(max=p + 1) if settings.likelihood == "gaussian" else counts
+    return Size(settings.likelihood, p, k, int(read.sum()), len(counts))

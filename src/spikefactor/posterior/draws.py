@@ -1,6 +1,7 @@
 """Draws of Σ = ΛΛᵀ + diag(u) as plain arrays, and their rotation to one set of factors."""
 
-from typing import NamedTuple, Self
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import xarray as xr
@@ -22,6 +23,16 @@ def stacked(draws: xr.DataArray) -> Array:
     """Return the chains end to end."""
     values = draws.transpose("chain", "draw", ...).values
     return values.reshape(values.shape[0] * values.shape[1], *values.shape[2:])
+
+
+def over_draws(arrays: Mapping[str, tuple[Any, Array]], like: xr.Dataset) -> xr.Dataset:
+    """Undo `stacked`, for arrays that come with their further dimensions."""
+    chains, draws = like["chain"], like["draw"]
+    variables = {
+        name: (("chain", "draw", *dims), values.reshape(len(chains), len(draws), *values.shape[1:]))
+        for name, (dims, values) in arrays.items()
+    }
+    return xr.Dataset(variables, {"chain": chains, "draw": draws})
 
 
 class Draws(NamedTuple):

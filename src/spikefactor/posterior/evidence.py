@@ -1,6 +1,7 @@
 """The marginal likelihood of a model."""
 
 import math
+from typing import Any
 
 import pymc as pm
 
@@ -9,9 +10,9 @@ from spikefactor.models.settings import read_settings
 from spikefactor.numerics.arrays import DEFAULT_SEED, Seed
 from spikefactor.parallel import generator
 from spikefactor.posterior.chains.bridge import DRAWS_PER_PARAMETER, Evidence
-from spikefactor.posterior.chains.convergence import effort_of, run_sampler, spare_time
+from spikefactor.posterior.chains.convergence import REPEAT_SECONDS, effort_of, run_sampler
 from spikefactor.posterior.chains.sampler import Sampler
-from spikefactor.posterior.cost import Effort, size_of
+from spikefactor.posterior.cost import Effort
 
 DEFAULT = Effort()
 
@@ -33,31 +34,32 @@ def log_evidence(
     >>> log_evidence(model, draws=500, chains=2).error < 0.1
     True
     """
-    effort = effort_of(draws, chains, DEFAULT.tune, target_accept)
-    require_evidence(model, effort)
-    sampler, rng = Sampler(model, nuts=True), generator(random_seed)
-    if any(each.flips.any() and not each.rotates for each in sampler.symmetries):
-        raise DataError(
-            "The model has a mirror image of each mode, so the chains do not see all its evidence. "
-            "Give one loading of each factor a positive prior."
-        )
-    run = run_sampler(sampler, effort, rng, spare_seconds=spare_time(draws), progressbar=True)
+    sampler, effort = evidence_sampler(model, draws, chains, None, target_accept)
+    rng = generator(random_seed)
+    run = run_sampler(sampler, effort, rng, REPEAT_SECONDS * (draws is None), progressbar=True)
     run.warn()
     return run.evidence(rng)
 
 
-def require_evidence(model: pm.Model, effort: Effort) -> None:
-    """Refuse a model with no evidence, and a run too short for the proposal or too long to fit."""
+def evidence_sampler(model: pm.Model, *options: Any) -> tuple[Sampler, Effort]:
+    """Refuse a model with no evidence, or a run too short for it. `options` go to `effort_of`."""
     if (kind := read_settings(model).kind) in ("semiparametric", "copula"):
         raise DataError(
             f"The {kind} model gives no law for the rows, so it has no evidence and no LOO. "
             "Use models.factor or models.spiked."
         )
-    size = size_of(model)
-    needed = math.ceil(2 * DRAWS_PER_PARAMETER * size.parameters / effort.chains)
-    if effort.draws < needed:
+    sampler = Sampler(model, nuts=True)
+    if kind == "confirmatory" or any(
+        it.flips.any() and not it.rotates for it in sampler.symmetries
+    ):
         raise DataError(
-            f"The evidence of {size.parameters:,} parameters needs draws={needed} or more. "
+            "The model has a mirror image of each mode, so the chains do not see all its evidence. "
+            "Compare it by LOO, or give one loading of each factor a positive prior."
+        )
+    effort, count = effort_of(sampler, *options), sampler.size.parameters
+    if effort.draws < (needed := math.ceil(2 * DRAWS_PER_PARAMETER * count / effort.chains)):
+        raise DataError(
+            f"The evidence of {count:,} parameters needs draws={needed} or more. "
             "Ask for that, or use rank_posterior, which needs no draws."
         )
-    size.require_memory(effort)
+    return sampler, effort

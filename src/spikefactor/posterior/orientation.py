@@ -1,5 +1,6 @@
 """Choose the rotation that a model allows, and show its draws in it."""
 
+import json
 import os
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ import xarray as xr
 
 from spikefactor.errors import DataError, list_names
 from spikefactor.factor.labels import factor_arrays
-from spikefactor.factor.rotation.alignment import procrustes
+from spikefactor.factor.rotation.alignment import align, procrustes
 from spikefactor.factor.rotation.optimizer import unit_variance
 from spikefactor.factor.rotation.options import RotationOptions, rotation_settings
 from spikefactor.factor.rotation.rotations import ROTATIONS, Rotated, Rotation
@@ -18,7 +19,13 @@ from spikefactor.notes import Kind, Note
 from spikefactor.numerics.arrays import DEFAULT_SEED, Array
 from spikefactor.numerics.threads import blas_threads_for
 from spikefactor.posterior.chains.sampler import Chains, Sampler, flat_variables
-from spikefactor.posterior.draws import Draws, centre_thinning, rotate_near, rotated_centre
+from spikefactor.posterior.draws import (
+    Draws,
+    centre_thinning,
+    over_draws,
+    rotate_near,
+    rotated_centre,
+)
 from spikefactor.posterior.targets.symmetry import Symmetry
 
 AUTO = "auto"
@@ -40,6 +47,12 @@ class Choice(NamedTuple):
     def rule(self) -> Rotation | None:
         """The rotation itself."""
         return None if self.name is None else ROTATIONS[self.name].with_settings(self.settings)
+
+    @property
+    def attrs(self) -> dict[str, str]:
+        """What a posterior records of it."""
+        settings = json.dumps(self.settings, default=lambda table: table.values.tolist())
+        return {"rotation": self.name or "none", "rotation_settings": settings}
 
 
 class Oriented(NamedTuple):
@@ -86,11 +99,6 @@ def _followers(sampler: Sampler, symmetry: Symmetry) -> list[str]:
     return [name for name in names if name not in own]
 
 
-def rotate_draws(draws: Draws, rule: Rotation | None, rng: np.random.Generator) -> Rotated:
-    """Rotate each draw by itself, in the sign and order of the others."""
-    return rotate_near(draws.loadings, rule, rotated_centre(draws, rule, rng))
-
-
 def orient(sampler: Sampler, chains: Chains, choice: Choice, rng: np.random.Generator) -> Oriented:
     """Rotate the factors that may rotate, with every variable over them."""
     arrays, settings = flat_variables(chains.variables), sampler.settings
@@ -107,7 +115,9 @@ def orient(sampler: Sampler, chains: Chains, choice: Choice, rng: np.random.Gene
         rotated = Rotated(arrays["loadings"] * ratios, arrays["factor_correlation"])
         variables, is_rotated = chains.variables, False
     else:
-        rotated = _rotate_in_parts(draws, arrays.get("raw_loadings"), choice.rule, rescales, rng)
+        rotated = rotate_draws(
+            draws, choice.rule, rng, rescales=rescales, raw=arrays.get("raw_loadings")
+        )
         variables, is_rotated = chains.variables, True
 
     named = factor_arrays(rotated)
@@ -119,25 +129,30 @@ def orient(sampler: Sampler, chains: Chains, choice: Choice, rng: np.random.Gene
         named["df"] = ((), draws.df)
     if not settings.exploratory:
         named = _missing_names(sampler, variables, named)
-    shape = variables.sizes["chain"], variables.sizes["draw"]
-    added = {
-        name: (("chain", "draw", *dims), values.reshape(shape + values.shape[1:]))
-        for name, (dims, values) in named.items()
-    }
-    rest = variables.drop_vars(added, errors="ignore")
-    return Oriented(sampler.with_coords(xr.Dataset(added).merge(rest)), is_rotated)
+    shown = over_draws(named, variables).merge(variables.drop_vars(named, errors="ignore"))
+    return Oriented(sampler.with_coords(shown), is_rotated)
 
 
-def _rotate_in_parts(
-    draws: Draws, raw: Array | None, rule: Rotation | None, rescales: bool, rng: np.random.Generator
+def rotate_draws(
+    draws: Draws,
+    rule: Rotation | None,
+    rng: np.random.Generator,
+    *,
+    rescales: bool = False,
+    raw: Array | None = None,
+    like: Array | None = None,
 ) -> Rotated:
-    """Rotate the draws, standardised if so asked, and the free loadings with them in place.
+    """Rotate each draw by itself, in the sign and order of the others, or of the loadings `like`.
 
+    If it `rescales`, each is standardised first. The `raw` loadings are rotated too, in place.
     Wide data have room for no further copy of their draws, so threads take a few at a time.
     """
     count, p, k = draws.loadings.shape
     few = draws.take(slice(None, None, centre_thinning(draws)))
     centre = rotated_centre(few.standardized() if rescales else few, rule, rng)
+    if like is not None:
+        order = align(centre.loadings, like)
+        centre = Rotated(order.columns(centre.loadings), order.square(centre.factor_correlation))
     correction = _noise_correction(centre, rule, len(few.df))
     rotated = Rotated(np.empty_like(draws.loadings), np.empty((count, k, k)))
 
@@ -185,7 +200,7 @@ def _orient_graph(
     sampler: Sampler, arrays: dict[str, Array], rule: Rotation | None, rng: np.random.Generator
 ) -> tuple[dict[str, Array], Rotated]:
     """Rotate the free variables, and derive the others from them anew."""
-    graph, found = sampler.graph, []
+    graph, found, centres = sampler.graph, [], dict[Any, Array]()
     assert graph is not None
     for each in sampler.symmetries:
         draws = graph.draws(each.structure, arrays)
@@ -193,7 +208,9 @@ def _orient_graph(
         if each.structure.variable is None and sampler.settings.rescales_draws:
             loadings, draws = loadings / np.sqrt(draws.variances)[..., None], draws.standardized()
         if each.rotates:
-            found.append(rotate_draws(draws, rule, rng))
+            key = each.dimension, loadings.shape
+            found.append(rotate_draws(draws, rule, rng, like=centres.get(key)))
+            centres.setdefault(key, found[-1].loadings.mean(axis=0))
             arrays = each.apply(arrays, procrustes(loadings, found[-1].loadings))
         elif is_correlated(each.structure.correlation):
             found.append(Rotated(loadings, correlation))

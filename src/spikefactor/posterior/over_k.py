@@ -1,5 +1,6 @@
 """Choose k through the PyMC models, and average over it."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
@@ -20,12 +21,12 @@ from spikefactor.memory import require_memory
 from spikefactor.notes import Kind, Note, notes_as_attrs
 from spikefactor.numerics.arrays import DEFAULT_SEED, Array, Seed
 from spikefactor.parallel import generator
-from spikefactor.posterior.chains.convergence import effort_of, run_sampler, spare_time
+from spikefactor.posterior.chains.convergence import REPEAT_SECONDS, effort_of, run_sampler
 from spikefactor.posterior.chains.sampler import Sampler
-from spikefactor.posterior.cost import Effort, size_of
+from spikefactor.posterior.cost import Effort
 from spikefactor.posterior.draw_summary import STATISTICS, summarise_values
 from spikefactor.posterior.draws import Draws, stacked
-from spikefactor.posterior.evidence import require_evidence
+from spikefactor.posterior.evidence import evidence_sampler
 from spikefactor.posterior.rows.row_groups import FittedRows
 from spikefactor.rank.posterior.probability import rank_posterior
 from spikefactor.results import Result, Section
@@ -34,11 +35,12 @@ from spikefactor.suitability import unmet_need
 
 type Builder = Callable[..., pm.Model]
 
-DEFAULT = Effort()
 # Importance sampling for a left-out row is unreliable past this Pareto shape (Vehtari et al. 2024).
 LARGEST_PARETO_SHAPE = 0.7
 # The average leaves out the values of k that together hold less than one less this.
 AVERAGED_MASS = 0.99
+# However unlikely a k is, its chains are long enough to be checked.
+SHORTEST_CHAIN = 100
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -100,19 +102,15 @@ def compare_ranks(
     if ks is None:
         top = min(max(rank.k, rank.k_detectable) + 1, largest_k(sample))
         ks = range(max(min(rank.k, rank.k_detectable) - 1, 0), top + 1)
-    built = {k: model(sample, k) for k in sorted(set(ks))}
+    built = {k: evidence_sampler(model(sample, k), draws) for k in sorted(set(ks))}
     if not built:
         raise DataError("ks is empty. Give the values of k to compare, or leave it out.")
-    effort = effort_of(draws, DEFAULT.chains, DEFAULT.tune, DEFAULT.target_accept)
-    for each in built.values():
-        require_evidence(each, effort)
     no_loo = unmet_need("loo", sample)
     notes = [*sample.notes]
     notes += [Note(Kind.NOT_COMPUTED, f"There is no LOO: it needs {no_loo}.")] * bool(no_loo)
     evidence, pointwise = [], []
-    for k, each in tqdm(built.items(), "Sampling each k", leave=False, disable=None):
-        sampler = Sampler(each, nuts=True)
-        run = run_sampler(sampler, effort, rng, spare_seconds=spare_time(draws), progressbar=False)
+    for k, (sampler, effort) in tqdm(built.items(), "Sampling each k", leave=False, disable=None):
+        run = run_sampler(sampler, effort, rng, REPEAT_SECONDS * (draws is None))
         notes += [Note(advice.kind, f"k = {k}: {advice}") for advice in run.health.advice()]
         evidence.append(run.evidence(rng))
         if not no_loo:
@@ -120,12 +118,10 @@ def compare_ranks(
             pointwise.append(pointwise_loo(rows.log_likelihood()))
 
     values, errors = np.transpose(evidence)
-    labels = list(built)
+    labels, closed = list(built), (rank.probability, rank.probability_detectable)
     columns = {
-        "closed_form": rank.probability.reindex(k=labels, fill_value=0).values,
-        "closed_form_detectable": rank.probability_detectable.reindex(
-            k=labels, fill_value=0
-        ).values,
+        "closed_form": closed[0].reindex(k=labels, fill_value=0).values,
+        "closed_form_detectable": closed[1].reindex(k=labels, fill_value=0).values,
         "probability": softmax(values),
         "log_evidence": values,
         "evidence_error": errors,
@@ -197,18 +193,18 @@ def average_covariance(
     if probability is None:
         probability = rank_posterior(sample).probability_detectable
     weights = _leading(probability)
-    effort = effort_of(draws, DEFAULT.chains, DEFAULT.tune, DEFAULT.target_accept)
     mixture, notes = [], list(sample.notes)
     for k, weight in tqdm(
         weights.to_series().items(), "Sampling each k", leave=False, disable=None
     ):
-        built = model(sample, k, standardize=standardize)
-        size_of(built).require_memory(effort)
-        run = run_sampler(
-            Sampler(built), effort, rng, spare_seconds=spare_time(draws), progressbar=False
-        )
-        notes += [Note(advice.kind, f"k = {k}: {advice}") for advice in run.health.advice()]
-        count = round(weight * effort.chains * effort.draws)
+        sampler = Sampler(model(sample, k, standardize=standardize))
+        effort = effort_of(sampler, draws)
+        # Each k is sampled for its share of the draws, and must give that share of the ESS.
+        count = round(weight * (draws or Effort().draws) * Effort().chains)
+        effort = effort._replace(draws=max(math.ceil(count / effort.chains), SHORTEST_CHAIN))
+        run = run_sampler(sampler, effort, rng, 0)
+        health = run.health._replace(ess_limit=weight * run.health.ess_limit)
+        notes += [Note(advice.kind, f"k = {k}: {advice}") for advice in health.advice()]
         kept = run.draws.take(rng.choice(len(run.draws.df), count, replace=False))
         mixture.append(kept.standardized() if standardize else kept)
     summary = np.stack([_row_summary(mixture, row, level) for row in range(p)], axis=1)

@@ -1,7 +1,6 @@
 """`sample_posterior`: from a model to a labelled tree of aligned draws."""
 
 import json
-import logging
 from typing import Unpack
 
 import numpy as np
@@ -25,12 +24,11 @@ from spikefactor.posterior.chains.convergence import (
     Run,
     effort_of,
     run_sampler,
-    spare_time,
 )
 from spikefactor.posterior.chains.sampler import Sampler
 from spikefactor.posterior.confirmatory.pattern_groups import is_as_designed, pattern_groups
 from spikefactor.posterior.cost import Effort
-from spikefactor.posterior.orientation import AUTO, choose_rotation, orient
+from spikefactor.posterior.orientation import AUTO, Choice, choose_rotation, orient
 from spikefactor.posterior.rows.arviz_backend import let_arviz_read_rows
 from spikefactor.posterior.rows.own_laws import notes_on_means, own_law
 from spikefactor.posterior.rows.row_groups import FittedRows, Groups, outliers, row_groups
@@ -102,32 +100,24 @@ def sample_posterior(
     sampler = Sampler(model)
     settings, size = sampler.settings, sampler.size
     choice = choose_rotation(sampler, rotation, options)
-    effort = effort_of(draws, chains, tune, target_accept, sampler.default_effort())
-    size.require_memory(effort)
+    effort = effort_of(sampler, draws, chains, tune, target_accept)
     sample = None if data is None else _own_rows(data, model)
-    _predictive_count(sample, effort, predictive_draws)
-
-    rng, spare = generator(random_seed), spare_time(draws, repeat_seconds)
-    run = run_sampler(sampler, effort, rng, spare_seconds=spare, progressbar=progressbar)
-    effort = effort._replace(draws=run.chains.variables.sizes["draw"])
     count = _predictive_count(sample, effort, predictive_draws)
+
+    rng, spare = generator(random_seed), repeat_seconds * (draws is None)
+    run = run_sampler(sampler, effort, rng, spare, progressbar=progressbar)
     with blas_threads_for(size.parameters):
         posterior, is_rotated = orient(sampler, run.chains, choice, rng)
+        posterior.attrs["likelihood"] = settings.likelihood
         groups, findings = _groups(sampler, run, posterior, sample, count, rng)
-    doubts = [*run.health.advice(), *notes_on_means(sampler, posterior)]
-    for doubt in doubts:
-        logging.getLogger("spikefactor").warning(doubt)
+    doubts = run.warn(*notes_on_means(sampler, posterior))
     notes = [*settings.notes, *choice.notes, *run.notes, *doubts, *findings]
     attrs = {
         "model": settings.kind,
         "likelihood": settings.likelihood,
         "standardize": int(settings.standardize),
-        "rotation": (choice.name if is_rotated else None) or "none",
         "fixed_axes": int(not is_rotated),
-        "rotation_settings": json.dumps(
-            choice.settings if is_rotated else {},
-            default=lambda table: table.values.tolist(),
-        ),
+        **(choice if is_rotated else Choice(None, {}, [])).attrs,
         **notes_as_attrs(notes),
         **run.health._asdict(),
     }

@@ -15,7 +15,7 @@ from spikefactor.factor.labels import BETWEEN_FACTORS, PATTERN
 from spikefactor.models.confirmatory.design import LKJ_ETA, NOISE_SHAPE, Design
 from spikefactor.models.observation import observe
 from spikefactor.models.priors import Priors, default_excess_df
-from spikefactor.models.settings import Settings, write_settings
+from spikefactor.models.settings import Settings, dimensions, open_model, write_settings
 from spikefactor.sample.preprocessing import preprocessing_of
 
 
@@ -28,15 +28,17 @@ class _RootTransform(CholeskyCorrTransform):
 def confirmatory_model(design: Design, priors: Priors) -> pm.Model:
     """Return the model of a design."""
     by_group = ("group",) * (design.invariance is not None)
-    with pm.Model(coords=design.coords()) as model:
+    with open_model(design.coords()) as model:
         raw = {
-            name: pm.Normal(name, mean, sd, dims=dims)
+            name: pm.Normal(name, mean, sd, dims=dimensions(*dims))
             for name, (mean, sd, dims) in design.normal_priors().items()
         }
         if priors.noise:
-            noise = priors.noise("noise", dims=(*by_group, "feature"))
+            noise = priors.noise("noise", dims=dimensions(*by_group, "feature"))
         else:
-            noise = pm.Gamma("noise", NOISE_SHAPE, design.noise_rate, dims=(*by_group, "feature"))
+            noise = pm.Gamma(
+                "noise", NOISE_SHAPE, design.noise_rate, dims=dimensions(*by_group, "feature")
+            )
         df = None
         if design.likelihood == "student":
             excess = (priors.excess_df or default_excess_df)("excess_df", dims=None)
@@ -72,13 +74,18 @@ def _one_group(design: Design, raw: dict[str, Any], noise: Any) -> tuple[Any, ..
     correlation = _correlation("raw_correlation", len(design.signs.columns)) * pt.outer(
         signs, signs
     )
-    correlation = pm.Deterministic("factor_correlation", correlation, dims=BETWEEN_FACTORS)
+    correlation = pm.Deterministic(
+        "factor_correlation", correlation, dims=dimensions(*BETWEEN_FACTORS)
+    )
     sd = pt.ones(len(design.scale))
     if design.standardize:
         variances = ((loadings @ correlation) * loadings).sum(axis=1) + noise
-        sd = pm.Deterministic("raw_sd", pt.sqrt(variances), dims="feature")
-    loadings = pm.Deterministic("loadings", loadings / sd[:, None], dims=PATTERN) * sd[:, None]
-    noise = pm.Deterministic("uniquenesses", noise / sd**2, dims="feature") * sd**2
+        sd = pm.Deterministic("raw_sd", pt.sqrt(variances), dims=dimensions("feature"))
+    loadings = (
+        pm.Deterministic("loadings", loadings / sd[:, None], dims=dimensions(*PATTERN))
+        * sd[:, None]
+    )
+    noise = pm.Deterministic("uniquenesses", noise / sd**2, dims=dimensions("feature")) * sd**2
     return loadings, noise, raw.get("raw_intercepts", 0), correlation
 
 
@@ -88,7 +95,7 @@ def _groups(design: Design, raw: dict[str, Any], noise: Any) -> tuple[Any, ...]:
     def named(name: str, value: Any, *dims: str) -> Any:
         sizes = [p if dim == "feature" else k for dim in dims]
         value = pt.broadcast_to(value, (count, *sizes))
-        return pm.Deterministic(name, value, dims=("group", *dims))
+        return pm.Deterministic(name, value, dims=dimensions("group", *dims))
 
     def after_zero(name: str) -> Any:
         return pt.concatenate([pt.zeros((1, k)), raw.get(name, pt.zeros((count - 1, k)))])

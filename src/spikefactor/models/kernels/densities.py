@@ -143,18 +143,13 @@ def row_terms(
     mean: Array,
     correlation: Array,
     df: float,
-    values: Array,
-    ones: Array,
-    patterns: Array,
-    pattern_of: np.ndarray,
-    counts: Array,
-    weights: Array,
+    *statistics: Any,
 ) -> tuple[Array, Array, Array, Array, Array, float]:
     """Return the `row_densities`, and the gradients of their sum by Λ, u, the mean, Φ and ν.
 
     The Student-t gradient is the Gaussian one, with each row under its Student-t weight.
     """
-    statistics = values, ones, patterns, pattern_of, counts, weights
+    values, ones, patterns, pattern_of, counts, weights = statistics
     terms, parts = row_densities(loadings, uniquenesses, mean, correlation, df, *statistics)
     root, common, rows, scores, distances, spreads, sizes = parts
     (p, k), m = loadings.shape, len(values)

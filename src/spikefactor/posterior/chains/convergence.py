@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from spikefactor.arguments import proportion, whole_number
+from spikefactor.memory import require_memory
 from spikefactor.models.observation import observed_rows
 from spikefactor.models.settings import datum
 from spikefactor.notes import Kind, Note
@@ -27,6 +28,8 @@ AMPLE_ESS = 2 * SMALLEST_ESS
 REPEAT_SECONDS = 60.0
 # Nor does a repeat hold more numbers than this, beside the chains that it replaces.
 MOST_REPEATED_ENTRIES = 100_000_000
+# The sampler's store, the loadings, their rotation and the work on them each hold every draw.
+COPIES = 5
 # A compiled gradient is quicker than the estimate has it, so that allows for this many a draw.
 USUAL_STEPS = 31
 # R-hat needs four draws in each half of a half-chain.
@@ -56,40 +59,43 @@ class Run(NamedTuple):
         value, error = total_evidence(self.modes, rng)
         return Evidence(value + self.log_units, error)
 
-    def warn(self) -> None:
-        """Log the checks that failed, as PyMC does."""
-        for advice in self.health.advice():
-            logging.getLogger("spikefactor").warning(advice)
+    def warn(self, *others: Note) -> list[Note]:
+        """Log the checks that failed, as PyMC does, and other doubts. Return them all."""
+        for doubt in (doubts := [*self.health.advice(), *others]):
+            logging.getLogger("spikefactor").warning(doubt)
+        return doubts
 
 
 def effort_of(
-    draws: int | None,
-    chains: int | None,
-    tune: int | None,
-    target_accept: float,
-    default: Effort = Effort(),  # noqa: B008
+    sampler: Sampler,
+    draws: int | None = None,
+    chains: int | None = None,
+    tune: int | None = None,
+    target_accept: float = Effort().target_accept,
 ) -> Effort:
-    """Check the sampler's options."""
-    return Effort(
+    """Check the sampler's options, and refuse a run that would not fit in memory."""
+    default = sampler.default_effort()
+    effort = Effort(
         whole_number("draws", default.draws if draws is None else draws, FEWEST_DRAWS),
         default.tune if tune is None else whole_number("tune", tune, FEWEST_DRAWS),
         whole_number("chains", default.chains if chains is None else chains, 1),
         proportion("target_accept", target_accept),
     )
-
-
-def spare_time(draws: int | None, seconds: float = REPEAT_SECONDS) -> float:
-    """Return the time for repeats, of which there are none if the number of draws was given."""
-    return seconds if draws is None else 0.0
+    require_memory(
+        COPIES * effort.chains * effort.draws * sampler.size.parameters,
+        f"{effort.chains * effort.draws:,} draws of {sampler.size.parameters:,} parameters",
+        "Ask for fewer draws, chains or factors, or select fewer features.",
+    )
+    return effort
 
 
 def run_sampler(
     sampler: Sampler,
     effort: Effort,
     rng: np.random.Generator,
-    *,
     spare_seconds: float,
-    progressbar: bool,
+    *,
+    progressbar: bool = False,
 ) -> Run:
     """Sample once, and again with more care while the checks fail and the spare time lasts."""
     notes: list[Note] = []
@@ -143,7 +149,7 @@ def _health(sampler: Sampler, chains: Chains) -> Health:
     variables, skipped = chains.variables, set(OF_COVARIANCE)
     if sampler.graph is None and "factor_correlation" not in variables:
         skipped |= set(OF_LOADINGS)
-    for each in sampler.symmetries:
+    for each in sampler.symmetries[:1]:
         if each.rotates:
             skipped |= {name for name, axes in each.axes.items() if axes == (1,)} | set(OF_LOADINGS)
     others = [each.values for name, each in variables.items() if name not in skipped]

@@ -19,7 +19,7 @@ from spikefactor.posterior.targets.confirmatory_target import ConfirmatoryTarget
 from spikefactor.posterior.targets.exploratory_target import ExploratoryTarget
 from spikefactor.posterior.targets.graph_target import GraphTarget, free_matrix, starts_from_rows
 from spikefactor.posterior.targets.model_graph import ModelGraph, Variables
-from spikefactor.posterior.targets.symmetry import Symmetry, symmetries
+from spikefactor.posterior.targets.symmetry import Symmetry, matched, symmetries
 from spikefactor.posterior.targets.target import Target
 
 # Threads that take turns at the interpreter gain only if a gradient takes longer than this.
@@ -156,13 +156,11 @@ class Sampler:
         )
         arrays = target.variables(points.reshape(-1, target.size))
         if self.graph:
-            for each in self.symmetries:
-                if each.flips.any():
-                    [loadings] = self.graph.evaluate([each.structure.loadings], arrays)
-                    arrays = each.apply(arrays, each.matching(loadings))
-            arrays |= self.graph.derived(arrays)
+            arrays = matched(self.graph, self.symmetries, arrays)
         variables = self.labelled(arrays, statistics)
-        return Chains(variables, self.draws_of(variables), statistics, points, target)
+        first_group = variables.isel(group=0, missing_dims="ignore")
+        draws = self._draws(arrays) if self.graph else Draws.of(first_group, self.size.p)
+        return Chains(variables, draws, statistics, points, target)
 
     def labelled(self, arrays: Variables, like: xr.Dataset) -> xr.Dataset:
         """Label the model's variables, whose first axis is that of all of `like`'s draws."""
@@ -186,13 +184,8 @@ class Sampler:
         fitting = {dim: list(it) for dim, it in known.items() if len(it) == group.sizes.get(dim)}
         return group.assign_coords(fitting)
 
-    def draws_of(self, variables: xr.Dataset) -> Draws:
-        """Return the draws of the first structure's Σ."""
-        if self.graph is None:
-            return Draws.of(variables.isel(group=0, missing_dims="ignore"), self.size.p)
-        return self._draws(flat_variables(variables))
-
     def _draws(self, free: Variables) -> Draws:
+        """Return the draws of the first structure's Σ."""
         assert self.graph is not None
         return self.graph.draws(self.graph.structures[0], free)
 

@@ -7,6 +7,7 @@ same for uncorrelated features, G groups and N rows,
     RMSEA = √(G max(D − m, 0) / ((m − pD) N))        CFI = 1 − (D − m) / (D₀ − m)
 """
 
+import math
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -14,6 +15,7 @@ import xarray as xr
 
 from spikefactor.models.confirmatory.design import Design
 from spikefactor.numerics.arrays import Array
+from spikefactor.posterior.draws import over_draws
 from spikefactor.posterior.rows.row_law import Law
 from spikefactor.sample import root_of
 
@@ -43,15 +45,11 @@ class Moments(NamedTuple):
 def deviance(draws: Law, moments: Moments) -> Array:
     """Return n (log|Σ| − log|S| + tr Σ⁻¹S − p + dᵀΣ⁻¹d), with d the error of the means."""
     covariance, mean, n = moments
-    common, noise, errors = draws.common, draws.uniquenesses, mean - draws.mean
-    weighted = common / noise[..., None]
-    inner = np.eye(common.shape[-1]) + common.mT @ weighted
-    projected = np.vecmat(errors, weighted)
-    explained = weighted.mT @ covariance @ weighted + projected[..., None] * projected[..., None, :]
-    trace = ((covariance.diagonal() + errors**2) / noise).sum(axis=-1)
-    trace -= np.linalg.trace(np.linalg.solve(inner, explained))
-    log_ratio = np.log(noise).sum(axis=-1) + np.linalg.slogdet(inner).logabsdet
-    return n * (log_ratio - np.linalg.slogdet(covariance).logabsdet + trace - len(mean))
+    # These 2p rows have just that mean and covariance.
+    root = np.linalg.cholesky(covariance).T * math.sqrt(p := len(mean))
+    gaussian = draws._replace(df=np.full(len(draws.df), np.inf))
+    densities = gaussian.log_densities(mean + np.vstack([root, -root])).mean(axis=1)
+    return -n * (2 * densities + np.linalg.slogdet(2 * np.pi * covariance).logabsdet + p)
 
 
 def bayesian_indices(
@@ -63,7 +61,7 @@ def bayesian_indices(
     size, n = count * (p * (p + 1) // 2 + means), sum(each.n for each in moments)
     pairs = list(zip(groups, moments, strict=True))
     deviances = np.sum([deviance(draws, own) for draws, own in pairs], axis=0)
-    at_centre = float(sum(deviance(draws.centre(), own) for draws, own in pairs))
+    at_centre = float(sum(deviance(draws.centre().take(None), own)[0] for draws, own in pairs))
     effective = float(deviances.mean() - at_centre)
     baseline = count * (p + means) + sum(
         n * (np.log(covariance.diagonal()).sum() - np.linalg.slogdet(covariance).logabsdet)
@@ -74,9 +72,5 @@ def bayesian_indices(
         "rmsea": np.sqrt(count * misfit / (df * n)) if df > FEWEST_DF else misfit * np.nan,
         "cfi": 1 - misfit / np.maximum(baseline - size, misfit).clip(np.finfo(float).tiny),
     }
-    shape = like.sizes["chain"], like.sizes["draw"]
-    return xr.Dataset(
-        {name: (("chain", "draw"), values.reshape(shape)) for name, values in indices.items()},
-        {dim: like[dim] for dim in ("chain", "draw")},
-        {"chi_square": at_centre, "df": df, "effective_parameters": effective},
-    )
+    attrs = {"chi_square": at_centre, "df": df, "effective_parameters": effective}
+    return over_draws({name: ((), it) for name, it in indices.items()}, like).assign_attrs(attrs)

@@ -90,10 +90,13 @@ def _require_one_law(posterior: xr.DataTree, data: Data | None) -> None:
 
 def posterior_mixture(posterior: xr.DataTree, preprocessing: xr.Dataset) -> Mixture:
     """Return some draws of each group's law."""
-    source = "row_law" if "row_law" in posterior.children else "posterior"
-    variables = thinned(posterior[source].to_dataset())
+    if "row_law" in posterior.children:
+        stored = posterior["row_law"].to_dataset()
+        law = Law(*(stored[name].values for name in Law._fields))
+        return Mixture([law], np.ones(1), stored["factor"].values.tolist())
+    variables = thinned(posterior["posterior"].to_dataset())
     factors = variables["factor"].values.tolist() if "factor" in variables.coords else []
-    if source == "row_law" or "pattern" in posterior.children:
+    if "pattern" in posterior.children:
         laws = Law.of(variables)
     elif "feature" in variables.dims and variables.get("loadings", np.empty(())).ndim == 4:
         has_mean = "constant_data" in posterior and "mean_spread" in posterior["constant_data"]
@@ -103,7 +106,7 @@ def posterior_mixture(posterior: xr.DataTree, preprocessing: xr.Dataset) -> Mixt
             'To predict, draws need one matrix "loadings" over the dimensions "feature" and '
             '"factor", and "uniquenesses". Sample the model with sample_posterior.'
         )
-    if "df" not in variables:
+    if np.isinf(laws[0].df[0]):
         laws = [it._replace(df=np.full(len(it.df), preprocessing.attrs["df"])) for it in laws]
     if len(laws) == 1:
         return Mixture(laws, np.ones(1), factors)

@@ -15,12 +15,13 @@ from spikefactor.models.distributions import (
 )
 from spikefactor.models.kernels.ops import known_value
 from spikefactor.notes import Kind, Note
-from spikefactor.numerics.student_t import LOWEST_DF, variance_ratio
+from spikefactor.numerics.student_t import LOWEST_DF
 from spikefactor.posterior.chains.sampler import Sampler, flat_variables
-from spikefactor.posterior.rows.row_law import thinned
+from spikefactor.posterior.rows.row_law import Law, thinned
 
 # A feature's mean is off if it misses by this share of its sd, and by this many standard errors.
 OFF_SHARE, OFF_ERRORS = 0.25, 5.0
+LAW_DIMS = PATTERN, ("feature",), (), BETWEEN_FACTORS, ("feature",), ("factor",)
 
 
 def _observed(sampler: Sampler) -> list[tuple[Any, Any]]:
@@ -57,20 +58,25 @@ def own_law(sampler: Sampler, posterior: xr.Dataset) -> dict[str, xr.Dataset]:
     if mean.size > count * p or np.median(df) < LOWEST_DF:
         return {}
     df = np.maximum(df, LOWEST_DF)
-    inflation, units = np.array([*map(variance_ratio, df)])[:, None], sampler.settings.preprocessing
+    inflation, units = 1 / (1 - 2 / df[:, None]), sampler.settings.preprocessing
     location, scale = (
         (0, 1) if units is None else (units[it].values for it in ("location", "scale"))
     )
-    arrays = {
-        "loadings": (PATTERN, loadings / np.reshape(scale, (-1, 1))),
-        "uniquenesses": (("feature",), noise * inflation / scale**2),
-        "intercepts": (("feature",), (mean.reshape(count, p) - location) / scale),
-        "factor_sd": (("factor",), np.sqrt(inflation).repeat(k, axis=1)),
-        "df": ((), df),
-    } | ({"factor_correlation": (BETWEEN_FACTORS, correlation)} if is_correlated(given[3]) else {})
+    root = np.linalg.cholesky(correlation) if is_correlated(given[3]) else np.eye(k)
+    arrays = Law(
+        loadings / np.reshape(scale, (-1, 1)),
+        noise * inflation / scale**2,
+        df,
+        root * np.sqrt(inflation)[..., None],
+        (mean.reshape(count, p) - location) / scale,
+        np.zeros((count, k)),
+    )
     factors = sampler.model.coords.get(sampler.symmetries[0].dimension) or factor_names(k)
     law = xr.Dataset(
-        {name: (("chain", "draw", *dims), it[None]) for name, (dims, it) in arrays.items()},
+        {
+            name: (("kept_draw", *dims), values)
+            for name, dims, values in zip(Law._fields, LAW_DIMS, arrays, strict=True)
+        },
         {"feature": _features(sampler, variable, p), "factor": list(factors)},
     )
     plain = xr.Dataset(

@@ -38,20 +38,22 @@ class Law(NamedTuple):
     @classmethod
     def of(cls, variables: xr.Dataset) -> list[Self]:
         """Read each group of a confirmatory posterior, or the only one."""
-        if variables["loadings"].ndim > 4:
-            return [cls.of(variables.isel(group=g))[0] for g in range(variables.sizes["group"])]
+        if "group" in variables["loadings"].dims:
+            return [cls.of_group(variables.isel(group=g)) for g in range(variables.sizes["group"])]
         law = cls.exploratory(variables)
+        law = law.times(stacked(variables["raw_sd"])) if "raw_sd" in variables else law
+        if "raw_intercepts" in variables:
+            law = law._replace(intercepts=stacked(variables["raw_intercepts"]))
+        return [law]
 
-        def flat(name: str, otherwise: Any) -> Array:
-            return stacked(variables[name]) if name in variables else otherwise
-
-        return [
-            law.times(flat("raw_sd", np.ones(1)))._replace(
-                root=law.root * flat("factor_sd", np.ones(1))[..., None],
-                intercepts=flat("intercepts", flat("raw_intercepts", law.intercepts)),
-                factor_mean=flat("factor_mean", law.factor_mean),
-            )
-        ]
+    @classmethod
+    def of_group(cls, variables: xr.Dataset) -> Self:
+        """Read one of several groups."""
+        law, names = cls.exploratory(variables), ("intercepts", "factor_mean", "factor_sd")
+        intercepts, means, sds = (stacked(variables[name]) for name in names)
+        return law._replace(
+            root=law.root * sds[..., None], intercepts=intercepts, factor_mean=means
+        )
 
     @classmethod
     def exploratory(cls, variables: xr.Dataset, units: xr.Dataset | None = None) -> Self:
@@ -65,6 +67,9 @@ class Law(NamedTuple):
             root = np.linalg.cholesky(stacked(variables["factor_correlation"]))
         if units is not None and "mean" in variables:
             mean = (stacked(variables["mean"]) - units["location"].values) / units["scale"].values
+        if variables.attrs.get("likelihood", "student") != "student":
+            # A variable of that name is one that the user added.
+            df = np.full(count, np.inf)
         return cls(loadings, noise, df, root, mean, np.zeros((count, k)))
 
     def times(self, sds: Any) -> Self:
@@ -98,8 +103,8 @@ class Law(NamedTuple):
         """Return the mean of the draws, with no axis for them."""
         return type(self)(*(each.mean(axis=0) for each in self))
 
-    def take(self, places: np.ndarray) -> Self:
-        """Return some of the draws."""
+    def take(self, places: np.ndarray | None) -> Self:
+        """Return some of the draws. None gives a `centre` its axis back."""
         return type(self)(*(each[places] for each in self))
 
     def log_densities(self, rows: Array) -> Array:

@@ -81,7 +81,7 @@ class ModelGraph:
         loadings, noise, correlation = self.evaluate(structure[:3], free)
         if is_correlated(structure.correlation):
             loadings = loadings @ np.linalg.cholesky(correlation)
-        is_heavy = structure.variable is None and "df" in self.model
+        is_heavy = structure.variable is None and read_settings(self.model).likelihood == "student"
         [df] = (
             self.evaluate([self.model["df"]], free) if is_heavy else [np.full(len(noise), np.inf)]
         )
@@ -116,13 +116,27 @@ class ModelGraph:
         found = self._run([terms[name] for name in names], inputs, free)
         return dict(zip(names, found, strict=True))
 
-    def log_density(self, free: Variables) -> float:
-        """Return the log of prior times likelihood at one draw."""
+    def log_terms(self, free: Variables) -> Array:
+        """Return the terms of the log of prior times likelihood, at one draw."""
         try:
             terms = self.log_densities([*self._terms[1]], free)
         except ParameterValueError:
-            return -np.inf
-        return float(np.sum([each.sum() for each in terms.values()]))
+            return np.array([-np.inf])
+        return np.array([each.sum() for each in terms.values()])
+
+    def behind(self, *tensors: Any) -> set[str]:
+        """Return the free variables that tensors are computed from."""
+        found = set(ancestors(tensors, blockers=self.model.basic_RVs))
+        return {name for name, each in self.free.items() if each in found}
+
+    def tied(self, names: set[str], among: set[str]) -> set[str]:
+        """Return those of `among` that a chain of the density's terms ties to the `names`."""
+        terms = [self.behind(it, *it.owner.inputs) for it in self.model.basic_RVs]
+        terms = [each & among for each in (*terms, *map(self.behind, self.model.potentials))]
+        found = names & among
+        for _ in terms:
+            found = found.union(*(each for each in terms if each & found))
+        return found
 
     @cached_property
     def _terms(self) -> tuple[list[Any], dict[str, Any]]:

@@ -4,10 +4,9 @@ Where Λ → ΛQ keeps the posterior density, with every variable over the facto
 rotated draw is as much a draw of the posterior as the first. Only such Q are ever applied.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from pytensor.graph import ancestors
 
 from spikefactor.factor.rotation.alignment import align, conventional_order, procrustes
 from spikefactor.models.distributions import is_correlated
@@ -47,21 +46,40 @@ class Symmetry(NamedTuple):
                 result[name] = np.moveaxis(product.reshape(moved.shape), -1, axis + 1)
         return result
 
-    def matching(self, loadings: Array) -> Array:
-        """Return for each draw the allowed Q that gives its factors one meaning in all draws."""
+    def matching(self, loadings: Array, like: Array | None) -> Array:
+        """Return for each draw the allowed Q that gives its factors one meaning in all draws.
+
+        That is the meaning that they have in the loadings `like`, if there are any.
+        """
         count, _, k = loadings.shape
         if self.rotates:
             return procrustes(loadings, Draws(loadings, np.ones(count), np.ones(count)).centre()[0])
         identity, centre = np.broadcast_to(np.eye(k), (count, k, k)), loadings[0]
         for _ in range(CENTRE_PASSES):
             if self.permutes:
-                centre = conventional_order(centre, np.eye(k)).columns(centre)
-                rotations = align(loadings, centre).columns(identity)
+                order = (
+                    conventional_order(centre, np.eye(k)) if like is None else align(centre, like)
+                )
+                rotations = align(loadings, order.columns(centre)).columns(identity)
             else:
-                agreement = (loadings * centre).sum(axis=1) * np.where(centre.sum(0) < 0, -1, 1)
+                pointing = (centre if like is None else centre * like).sum(axis=0)
+                agreement = (loadings * centre).sum(axis=1) * np.where(pointing < 0, -1, 1)
                 rotations = identity * np.where((agreement < 0) & self.flips, -1, 1)[:, None]
             centre = (loadings @ rotations).mean(axis=0)
         return rotations
+
+
+def matched(graph: ModelGraph, found: list[Symmetry], free: Variables) -> Variables:
+    """Match the draws' factors, and those of loadings that have one dimension and one shape."""
+    centres: dict[Any, Array] = {}
+    for each in found:
+        if each.flips.any():
+            [loadings] = graph.evaluate([each.structure.loadings], free)
+            key = each.dimension, loadings.shape
+            rotations = each.matching(loadings, centres.get(key))
+            centres.setdefault(key, (loadings @ rotations).mean(axis=0))
+            free = each.apply(free, rotations)
+    return free | graph.derived(free)
 
 
 def symmetries(graph: ModelGraph, free: Variables) -> list[Symmetry]:
@@ -76,38 +94,42 @@ def symmetries(graph: ModelGraph, free: Variables) -> list[Symmetry]:
 
 
 def _candidate(graph: ModelGraph, structure: Structure, free: Variables, k: int) -> Symmetry:
-    """Find the variables over the factors by their dimensions, or lacking those by their shapes."""
+    """Find the variables over the factors by their dimensions, or lacking those by their shapes.
+
+    Those of other loadings, which merely have the same dimension, are left out.
+    """
     model, dimension = graph.model, graph.factor_dimension(structure, k)
-    behind_loadings = set(ancestors([structure.loadings]))
-    behind_correlation = set(ancestors([structure.correlation]))
+    behind_loadings = graph.behind(structure.loadings)
     axes: dict[str, tuple[int, ...]] = {}
-    unsigned: set[str] = set()
-    for name, variable in graph.free.items():
+    for name in graph.free:
         shape, dims = free[name].shape[1:], model.named_vars_to_dims.get(name, ())
-        if variable in behind_correlation and shape == (k, k):
+        if name in graph.behind(structure.correlation) and shape == (k, k):
             axes[name] = (0, 1)
-            continue
-        own = tuple(at for at, dim in enumerate(dims) if dim and dim == dimension)
-        if not dims and variable in behind_loadings and shape[-1:] == (k,):
-            own = (len(shape) - 1,)
-        if own:
-            axes[name] = own
-            unsigned |= {name} if model.rvs_to_transforms[variable] else set()
-    return Symmetry(structure, dimension, axes, frozenset(unsigned), np.zeros(k, bool))
+        elif dimension and dimension in dims:
+            axes[name] = tuple(at for at, dim in enumerate(dims) if dim == dimension)
+        elif not dims and name in behind_loadings and shape[-1:] == (k,):
+            axes[name] = (len(shape) - 1,)
+    own = graph.tied(behind_loadings, set(axes))
+    others = graph.tied(graph.behind(*(it.loadings for it in graph.structures)) - own, set(axes))
+    axes = {name: each for name, each in axes.items() if name not in others}
+    bounded = {name for name, it in axes.items() if model.rvs_to_transforms[graph.free[name]]}
+    unsigned = frozenset(name for name in bounded if axes[name] != (0, 1))
+    return Symmetry(structure, dimension, axes, unsigned, np.zeros(k, bool))
 
 
 def _tried(graph: ModelGraph, candidate: Symmetry, free: Variables, loadings: Array) -> Symmetry:
     k, rng = loadings.shape[-1], np.random.default_rng(DEFAULT_SEED)
-    density = graph.log_density(free)
+    terms = graph.log_terms(free)
 
     def holds(rotation: Array) -> bool:
+        """Compare each term by itself, since a large likelihood's rounding could hide a prior."""
         moved = candidate.apply(free, rotation[None])
         [after] = graph.evaluate([candidate.structure.loadings], moved)
         if np.abs(after - loadings @ rotation).max() > TOLERANCE * np.abs(loadings).max():
             return False
-        return abs(graph.log_density(moved) - density) <= TOLERANCE * (abs(density) + 1)
+        return np.allclose(graph.log_terms(moved), terms, rtol=TOLERANCE, atol=TOLERANCE)
 
-    if not (k and candidate.axes and np.isfinite(density)):
+    if not (k and candidate.axes and np.isfinite(terms).all()):
         return candidate
     identity = np.eye(k)
     flips = np.array([holds(identity - 2 * np.diag(row)) for row in identity])
