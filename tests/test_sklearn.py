@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from spikefactor import factor_scores, fit_factors
-from spikefactor.datasets import simple_structure, simulate_factor
+from spikefactor.datasets import holzinger_swineford, simple_structure, simulate_factor
 from spikefactor.sklearn import FactorAnalysis
 
 ROWS = simulate_factor(
@@ -87,3 +87,16 @@ def test_the_probabilities_of_all_binary_rows_add_up_to_one():
 def test_too_many_components_are_cut_with_a_warning():
     with pytest.warns(UserWarning, match="is set to 7"):
         assert FactorAnalysis(11, method="ml").fit(ROWS).n_components_ == 7
+
+
+def test_the_automatic_choice_is_scored_as_a_given_number_is():
+    rows = simulate_factor(800, simple_structure(12, 2, 0.7), random_seed=0).rows
+    floored = np.digitize(rows, [0.8, 1.3, 1.8])
+    automatic, given = FactorAnalysis().fit(floored), FactorAnalysis(2).fit(floored)
+    assert automatic.fit_.estimator != given.fit_.estimator
+    assert automatic.score(floored) == pytest.approx(given.score(floored), abs=0.15)
+
+
+def test_a_correlation_table_is_refused():
+    with pytest.raises(ValueError, match="correlation"):
+        FactorAnalysis(2).fit(holzinger_swineford().corr())

@@ -21,6 +21,7 @@ class Kind(StrEnum):
     COVARIATES = auto()
     ESTIMATOR = auto()
     REPAIRED = auto()
+    SHRUNK = auto()
     DOMINANT_ROW = auto()
     CLUSTERS = auto()
     DEPENDENT_COLUMNS = auto()

@@ -19,6 +19,8 @@ from spikefactor.numerics.arrays import DEFAULT_SEED, Array
 from spikefactor.numerics.linalg.roots import factor_precision
 from spikefactor.numerics.woodbury import ObservedRows
 from spikefactor.sample import Sample, dependent_features, table_of
+from spikefactor.sample.core import dropping_columns
+from spikefactor.sample.screening.square_matrix import refuse_square_matrix
 from spikefactor.sample.table import FEWEST_ROWS
 
 # A covariance needs a pair.
@@ -33,7 +35,7 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
     n_components
         The number of factors. With "auto" or None, `rank_posterior` chooses it, and the fit is to
         the same prepared sample. More than the data identify are cut to that number with a warning,
-        as in scikit-learn's own FastICA. The rows are never differenced or normalised.
+        as in scikit-learn's own FastICA. The rows are never differenced, filtered or normalised.
     method, rotation, standardize
         As in `fit_factors`.
     scores
@@ -84,9 +86,14 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         """Fit the model to the rows of X. `y` is ignored."""
         look_up(WEIGHTS, self.scores, "kind of scores")
         table = self._table(X, ensure_min_samples=FEWEST_ROWS, ensure_min_features=FEWEST_FEATURES)
+        refuse_square_matrix(table.to_numpy())
         sample = Sample.from_rows(table, transform="none", screen=False)
         while dependent := dependent_features(sample):
-            sample = sample.drop(dependent[-1])
+            sample = dropping_columns(
+                sample, dependent[-1:], "Left out as a combination of other columns"
+            )
+        # Every n_components must score rows alike, whatever the automatic one makes of them.
+        self._is_discrete = sample.estimator == "polychoric"
         sample = sample.prepared() if self._is_automatic else sample
         k = self._choose_k(sample)
         self.fit_ = fit_factors(
@@ -146,17 +153,18 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
     def score_samples(self, X: ArrayLike) -> Array:
         """Return the log-density of each row's observed values.
 
-        It is Gaussian, except that ordinal answers have their probability under the latent model.
+        It is Gaussian, except that binary answers have their probability under the latent model.
         """
         check_is_fitted(self)
         rows = self._table(X, reset=False).to_numpy()[:, self._used]
+        if not self._is_discrete:
+            common = self.components_.T[self._used] @ np.linalg.cholesky(self.factor_correlation_)
+            noise = _positive(common, self.noise_variance_[self._used])
+            return ObservedRows(rows - self.mean_[self._used]).log_density(common, noise)
+        assert self._sample is not None
         common = self.fit_.rotated.orthogonal() * self.fit_.scale.values[:, None]
-        least = SMALLEST_UNIQUENESS * (common**2).sum(axis=1)
-        noise = np.maximum(self.fit_.specific_variances.values, least)
-        centred = rows - self.fit_.mean.values
-        if self._sample is None:
-            return ObservedRows(centred).log_density(common, noise)
-        fitted, bounds = table_of(self._sample), np.array([centred, centred])
+        noise = _positive(common, self.fit_.specific_variances.values)
+        fitted, bounds = table_of(self._sample), np.array([rows - self.fit_.mean.values] * 2)
         assert fitted.ordinal is not None
         for item in np.flatnonzero(fitted.ordinal):
             bounds[:, :, item] = latent_bounds(fitted.values[:, item], rows[:, item])
@@ -193,3 +201,7 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         values = validate_data(self, X, dtype=float, ensure_all_finite="allow-nan", **checks)
         default = [f"x{column}" for column in range(values.shape[1])]
         return pd.DataFrame(values, columns=getattr(self, "feature_names_in_", default))
+
+
+def _positive(common: Array, noise: Array) -> Array:
+    return np.maximum(noise, SMALLEST_UNIQUENESS * np.vecdot(common, common))

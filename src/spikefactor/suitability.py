@@ -41,13 +41,19 @@ NEEDS: dict[str, tuple[Need, ...]] = {
     "factor_aic": (TALL,),
     "factor_bic": (TALL,),
     "kmo": (TALL,),
-    "bartlett_test": (TALL,),
     "analytic_errors": (TALL,),
     "scores": (ROWS,),
     "mdfa_scores": (ROWS, PLAIN),
     "student_t": (ROWS, CONTINUOUS),
     "copula": (ROWS,),
     "loo": (ROWS, CONTINUOUS),
+}
+# What a refusal calls a method that has no name in the user's own call.
+TITLES = {
+    "kmo": "A check of factorability",
+    "analytic_errors": "An analytic standard error",
+    "scores": "Scoring",
+    "student_t": "A Student-t model",
 }
 
 
@@ -58,7 +64,9 @@ def unmet_need(method: str, sample: Sample, needs: tuple[Need, ...] = ()) -> str
 
 def obstacle(method: str, sample: Sample, needs: tuple[Need, ...] = ()) -> str | None:
     """Return why the method does not suit the sample, or None if it does."""
-    return (need := unmet_need(method, sample, needs)) and f"{method} needs {need}"
+    return (
+        need := unmet_need(method, sample, needs)
+    ) and f"{TITLES.get(method, method)} needs {need}"
 
 
 def require(method: str, sample: Sample, needs: tuple[Need, ...] = ()) -> None:

@@ -115,9 +115,12 @@ def test_reliability_reverses_items_and_follows_its_formulas(simulate):
 
 
 def test_a_general_factor_keeps_every_item(mdfa_fit):
-    table = rotate(mdfa_fit, "bifactor").reliability
+    fit = rotate(mdfa_fit, "bifactor")
+    table = fit.reliability
     assert table.loc["F1"].equals(table.loc["total"])
-    assert table["items"][2:].sum() == 24
+    is_salient = np.abs(fit.loadings.values[:, 1:]).max(axis=1) >= 0.2
+    assert table["items"][2:].sum() == is_salient.sum() < 24
+    assert not table["reversed"].any()
 
 
 def test_factorability_of_uncorrelated_and_of_wide_data(simulate):

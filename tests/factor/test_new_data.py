@@ -123,3 +123,12 @@ def test_no_feature_is_a_heywood_case_beside_a_sizeable_uniqueness():
     assert fit.uniquenesses[0] > 0.04
     assert fit.heywood == ()
     assert [note.names for note in fit.notes if note.kind is Kind.ASSUMPTION] == [fit.features[:1]]
+
+
+def test_a_key_still_serves_after_items_are_dropped(pupils):
+    key = {"spatial": list(pupils.columns[:4]), "verbal": list(pupils.columns[4:9])}
+    sample = Sample.from_rows(pupils.iloc[:, :9]).drop("t02_cubes")
+    fit = fit_factors(sample, 2, rotation="target", target=key)
+    assert fit.congruence(key).min() > 0.9
+    with pytest.raises(DataError, match="t02_cubes"):
+        fit_factors(pupils.iloc[:, [0, *range(2, 9)]], 2, rotation="target", target=key)

@@ -153,3 +153,30 @@ def test_an_ordinal_rows_probability_is_the_normal_integral():
     assert log_probability(point, point, loadings, unique) == pytest.approx(
         seen.logpdf([0.3, -1, 2])
     )
+
+
+def test_a_full_name_in_a_key_overrides_a_pattern_in_any_order(pupils):
+    first, last = (
+        sf.scales(pupils, {"a": each}) for each in (["-t02_cubes", "t0*"], ["t0*", "-t02_cubes"])
+    )
+    assert first.items["reversed"].sum() == 1
+    assert_allclose(first.scores, last.scores)
+
+
+def test_worded_answers_are_reversed_within_their_whole_scale():
+    words = np.array(["low", "middling", "high", "extreme"])
+    codes = np.random.default_rng(0).integers(0, 3, (50, 3))
+    table = pd.DataFrame(words[codes], columns=["a", "b", "c"])
+    sample = sf.Sample.from_rows(table, answers=list(words))
+    found = sf.scales(sample, {"s": ["a", "b", "-c"]})
+    assert_allclose(found.scores[:, 0], ((codes + 1) @ [1, 1, -1] + 5) / 3)
+    assert any("1 to 4" in note for note in found.notes)
+    reversed_ = sf.Sample.from_rows(table, answers=list(words), reverse="c")
+    assert_allclose(reversed_.rows[:, 2], 4 - codes[:, 2])
+    with pytest.raises(sf.DataError, match="already reversed c"):
+        sf.scales(reversed_, {"s": ["a", "b", "-c"]})
+
+
+def test_some_columns_of_a_correlation_table_are_not_read_as_rows(pupils):
+    with pytest.raises(sf.DataError, match="n_obs"):
+        sf.scales(pupils.corr(), {"verbal": "t0[5-9]*"})

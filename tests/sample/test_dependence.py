@@ -169,3 +169,10 @@ def test_tests_of_fit_allow_for_what_the_rows_cannot_show():
         assert test.df == 33 - 6
         ratios.append(test.chi_square / test.df)
     assert np.mean(ratios) == pytest.approx(1, abs=0.3)
+
+
+def test_only_the_items_of_a_whole_numbered_total_are_named():
+    rows = simulate_factor(400, simple_structure(12, 2, 0.7), random_seed=0).rows
+    items = (1.5 * rows).round().clip(-3, 3).set_axis(list("abcdefghijkl"), axis=1)
+    with pytest.raises(DataError, match=r"collinear: b, c, d, total\."):
+        sf.fit_factors(items.assign(total=items.b + items.c + items.d), 2)

@@ -90,7 +90,7 @@ def test_shrinking_where_the_likelihood_has_no_maximum_keeps_the_factors(n_obs, 
     rows, _ = draw(n_obs, p, 3, missing=0.2)
     sample = Sample.from_rows(rows)
     assert sample.n_obs == n_obs
-    assert "shrunk towards a factor structure of rank 3" in sample.notes[0]
+    assert "shrunk towards a factor structure of rank 3" in sample.notes[1]
     values, expected = (each.eigenvalues(standardize=False) for each in (sample, complete))
     assert_allclose(values[:3], expected[:3], rtol=0.1)
     assert values[3] < 1.1 * expected[3]

@@ -14,7 +14,7 @@ from spikefactor.factor.rotation.alignment import variance_explained
 from spikefactor.factor.rotation.rotations import ROTATIONS, Rotated, Rotation
 from spikefactor.factor.scores.answers import Answers
 from spikefactor.memory import require_square
-from spikefactor.notes import Note
+from spikefactor.notes import Kind, Note
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.linalg.gram import column_squares
 from spikefactor.numerics.linalg.roots import factor_precision
@@ -58,8 +58,9 @@ class FactorModel:
     answers
         For ordinal items, what `reliability` and `determinacy` need of the values as recorded.
     scalings
-        What the tests of this model and of the baseline are divided by. They are taken from the
-        rows where no test is valid without them: for polychoric correlations and for clusters.
+        What the tests of this model and of the baseline are divided by. They are kept where no
+        test is valid without them: for polychoric or pairwise correlations, for clusters and
+        for many missing values.
     """
 
     loadings: xr.DataArray
@@ -197,6 +198,10 @@ class FactorModel:
         """The implied covariance in the data's units."""
         scale = self.scale.values
         return self._square("covariance", self._implied() * scale * scale[:, None])
+
+    def has_note(self, *kinds: Kind) -> bool:
+        """Whether any of `notes` is of one of these kinds."""
+        return any(note.kind in kinds for note in self.notes)
 
     @cached_property
     def _variances(self) -> Array:

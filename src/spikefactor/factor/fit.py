@@ -15,7 +15,7 @@ from spikefactor.factor.factor_model import FactorModel
 from spikefactor.factor.inference.fit_indices import FitIndices, fit_indices
 from spikefactor.factor.inference.held_out import log_likelihood
 from spikefactor.factor.inference.matching import fitted_sample
-from spikefactor.factor.key import Key, key_signs
+from spikefactor.factor.key import Key, key_signs, without_left_out
 from spikefactor.factor.labels import (
     BETWEEN_FACTORS,
     PATTERN,
@@ -28,7 +28,7 @@ from spikefactor.factor.rotation.rotations import Rotated
 from spikefactor.factor.scores.answers import Answers
 from spikefactor.factor.scores.reliability import reliability_table
 from spikefactor.factor.scores.schmid_leiman import Hierarchy, schmid_leiman
-from spikefactor.factor.scores.score_weights import ScoreQuality, score_quality
+from spikefactor.factor.scores.score_weights import score_quality
 from spikefactor.notes import Kind
 from spikefactor.numerics.arrays import Array
 from spikefactor.results import MOST_ROWS_SHOWN, Result, Section
@@ -50,12 +50,12 @@ class FactorFit(FactorModel, Result):
     @property
     def determinacy(self) -> xr.DataArray:
         """The correlation between each factor and its regression score."""
-        return self._label("determinacy", ("factor",), self._score_quality.determinacy)
+        return self._label("determinacy", ("factor",), score_quality(self).determinacy)
 
     @property
     def score_correlation(self) -> xr.DataArray:
         """The correlations of the regression scores, which are not those of the factors."""
-        return self._label("score_correlation", BETWEEN_FACTORS, self._score_quality.correlation)
+        return self._label("score_correlation", BETWEEN_FACTORS, score_quality(self).correlation)
 
     @property
     def reliability(self) -> pd.DataFrame:
@@ -92,7 +92,8 @@ class FactorFit(FactorModel, Result):
             held-out data, against which the model is tested with every parameter as it was fitted.
         statistic
             "bartlett", as in psych and `factanal`, is the default for ML. "likelihood_ratio" is
-            lavaan's. "residual" is valid for every estimator, and is the default for the others.
+            lavaan's. "residual" is valid for every estimator and matrix. It is the default for the
+            other estimators, and for polychoric, repaired or shrunk correlations.
         """
         return fit_indices(self, data, statistic)
 
@@ -137,7 +138,7 @@ class FactorFit(FactorModel, Result):
             target = order.columns(settings["target"].values)
             settings["target"] = self.loadings.copy(data=target).assign_coords(factor=names)
         pattern, correlation, _ = self.rotated
-        converged = all(note.kind is not Kind.ROTATION_NOT_CONVERGED for note in self.notes)
+        converged = not self.has_note(Kind.ROTATION_NOT_CONVERGED)
         rotated = Rotated(order.columns(pattern), order.square(correlation), converged)
         model = self.root.values, rotated, self.uniquenesses.values, self.dof
         return replace(
@@ -197,11 +198,6 @@ class FactorFit(FactorModel, Result):
         return [*sections, self.fit_indices().summary(), *self.notes]
 
     @property
-    def _score_quality(self) -> ScoreQuality:
-        model = self.root.values, self.rotated, self.uniquenesses.values
-        return score_quality(*model, answers=self.answers)
-
-    @property
     def _hierarchy(self) -> Hierarchy:
         is_bifactor = bool(self.rotation_rule and self.rotation_rule.general)
         rotated = Rotated(self._standardized, self.factor_correlation.values)
@@ -210,7 +206,7 @@ class FactorFit(FactorModel, Result):
     def _shared(self, reference: "FactorFit | Key") -> tuple[Array, Array, list[str]]:
         """Return both standardised loadings on the shared features, and the reference's factors."""
         if isinstance(reference, Mapping):
-            signs = key_signs(reference, self.features)
+            signs = key_signs(without_left_out(reference, self.notes), self.features)
             other = signs[signs.any(axis=1)] / np.sqrt(signs.abs().sum())
         else:
             require_fit(reference)

@@ -12,11 +12,13 @@ from spikefactor.factor.cautions import estimation_notes, renew_notes
 from spikefactor.factor.estimators.registry import ESTIMATORS, estimator_named
 from spikefactor.factor.estimators.solution import Solution, canonical_axes
 from spikefactor.factor.fit import FactorFit, require_fit
-from spikefactor.factor.inference.fit_indices import row_scalings
+from spikefactor.factor.inference.scalings import needs_rows, noise_kept, row_scalings
+from spikefactor.factor.key import without_left_out
 from spikefactor.factor.labels import factor_arrays, factor_names, labelled
 from spikefactor.factor.rotation.options import RotationOptions, rotation_settings
 from spikefactor.factor.rotation.rotations import ROTATIONS, Rotated, rotate_loadings
 from spikefactor.factor.scores.answers import answers_of
+from spikefactor.notes import Note
 from spikefactor.numerics.arrays import DEFAULT_SEED, Array, Seed
 from spikefactor.numerics.linalg.gram import column_squares
 from spikefactor.numerics.linalg.spectra import largest_identified_k
@@ -27,6 +29,7 @@ from spikefactor.sample import (
     as_sample,
     is_recoded,
     is_wide,
+    missing_treatment,
     root_of,
     scale_of,
     table_of,
@@ -92,6 +95,7 @@ def untested_fit(
     estimator, k = estimator_named(method), whole_number("k", k, 0)
     require(method, sample, estimator.needs)
     require_identified(sample, k, method)
+    options = _for_features_kept(options, sample.notes)
     settings = rotation_settings(rotation, options, sample.features, k)
     root, factors = root_of(sample, standardize=standardize), _names(settings, k)
     with blas_threads_for(root.size):
@@ -133,9 +137,12 @@ def with_scalings(fits: Sequence[FactorFit], sample: Sample) -> list[FactorFit]:
 
     One pass over the rows serves all the fits.
     """
-    if sample.estimator != "polychoric" and sample.clusters is None:
+    if needs_rows(sample):
+        scalings = row_scalings(fits, sample)
+    elif missing_treatment(sample) == "shrink":
+        scalings = [(noise_kept(sample, fit.k), 1.0) for fit in fits]
+    else:
         return list(fits)
-    scalings = row_scalings(fits, sample)
     return [replace(fit, scalings=each) for fit, each in zip(fits, scalings, strict=True)]
 
 
@@ -156,6 +163,7 @@ def rotate(
     ('spatial', 'verbal')
     """
     require_fit(fit)
+    options = _for_features_kept(options, fit.notes)
     settings = rotation_settings(rotation, options, fit.features, fit.k)
     root, solution, factors = fit.root.values, fit.solution, _names(settings, fit.k)
     with blas_threads_for(solution.loadings.size):
@@ -196,6 +204,13 @@ def require_identified(sample: Sample, k: int, method: str = "mdfa") -> None:
 
 def _names(settings: dict[str, Any], k: int) -> list[str]:
     return settings["target"]["factor"].values.tolist() if "target" in settings else factor_names(k)
+
+
+def _for_features_kept(options: RotationOptions, notes: Sequence[Note]) -> RotationOptions:
+    key = options.get("target")
+    return (
+        {**options, "target": without_left_out(key, notes)} if isinstance(key, Mapping) else options
+    )
 
 
 def _signed_by_key(fit: FactorFit, options: RotationOptions) -> FactorFit:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from spikefactor.errors import DataError
+from spikefactor.notes import Kind, Note
 from spikefactor.sample.column_names import Names, as_list, find
 
 type Key = Mapping[str, Names]
@@ -16,7 +17,7 @@ def key_signs(key: Key, features: Sequence[str]) -> pd.DataFrame:
     """Return a row for each feature and a column for each scale: 1, −1 if reversed, or else 0.
 
     Items are names, patterns or ranges, as in `columns=`. A leading minus reverses them, unless a
-    column has that very name. A later entry overrides an earlier one, as in `["E*", "-E2"]`.
+    column has that very name. A full name overrides a pattern or a range, as in `["E*", "-E2"]`.
 
     Examples
     --------
@@ -29,12 +30,15 @@ def key_signs(key: Key, features: Sequence[str]) -> pd.DataFrame:
             '{"verbal": ["x1", "x2", "-x3"]}.'
         )
 
-    def is_reversed(item: object) -> bool:
-        return isinstance(item, str) and item[:1] == "-" and item not in features
+    known = set(features)
+
+    def precedence(item: object) -> tuple[bool, bool]:
+        is_reversed = isinstance(item, str) and item[:1] == "-" and item not in known
+        return str(item)[is_reversed:] in known, is_reversed
 
     signs = np.zeros((len(features), len(key)), int)
     for column, (scale, items) in zip(signs.T, key.items(), strict=True):
-        for are_reversed, run in groupby(as_list(items), is_reversed):
+        for (_, are_reversed), run in groupby(sorted(as_list(items), key=precedence), precedence):
             names = [str(item)[1:] if are_reversed else item for item in run]
             column[find(names, features)] = -1 if are_reversed else 1
         if not column.any():
@@ -42,3 +46,12 @@ def key_signs(key: Key, features: Sequence[str]) -> pd.DataFrame:
     return pd.DataFrame(
         signs, pd.Index(features, name="feature"), pd.Index(list(map(str, key)), name="factor")
     )
+
+
+def without_left_out(key: Key, notes: Sequence[Note]) -> Key:
+    """Return a key without the items that a sample's notes say were left out."""
+    gone = {name for note in notes if note.kind is Kind.COLUMNS_LEFT_OUT for name in note.names}
+    return {
+        scale: [item for item in as_list(items) if str(item).removeprefix("-") not in gone]
+        for scale, items in key.items()
+    }

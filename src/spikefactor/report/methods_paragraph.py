@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 MATRICES = {
     "pearson": "Pearson {}",
     "polychoric": "polychoric {} (Olsson, 1979)",
-    "student": "{} under a multivariate Student-t law (Lange, Little & Taylor, 1989)",
+    "student": "{} under a multivariate Student-t distribution (Lange, Little & Taylor, 1989)",
 }
 ROTATION_SOURCES = {
     "oblimin": "Jennrich & Sampson, 1966",
@@ -37,9 +37,10 @@ PREPARATION = {
     Kind.CLUSTERS: "The rows came in clusters, which the tests and the sample size allow for.",
     Kind.STRAY_ROWS: "{count} stray rows, which lay far out in one direction, were left out.",
     Kind.PERSISTENCE: "Autocorrelation between successive rows was filtered out.",
-    Kind.HEAVY_TAILS: "The tails were heavy, so the rows were weighted by a Student-t law.",
+    Kind.HEAVY_TAILS: "The tails were heavy, so the rows were given Student-t weights.",
     Kind.LATENT: "The items were skewed, so their latent correlations were analysed.",
     Kind.MISSING_VALUES: "{note}",
+    Kind.SHRUNK: "{note}",
 }
 LIBRARIES = ("spikefactor", "NumPy", "SciPy", "xarray", "PyMC", "nutpie", "ArviZ")
 

@@ -19,6 +19,7 @@ from spikefactor.sample.quantities import (
     is_recoded,
     is_wide,
     matrix_of,
+    missing_treatment,
     root_of,
     scale_of,
 )
@@ -37,6 +38,7 @@ __all__ = [
     "is_wide",
     "match_columns",
     "matrix_of",
+    "missing_treatment",
     "noting_first",
     "random_halves",
     "resample",

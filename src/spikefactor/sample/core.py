@@ -238,11 +238,7 @@ class Sample(Quantities):
     def drop(self, *features: Names) -> Self:
         """Return the sample without these features, given by name or pattern."""
         dropped = sorted({j for each in features for j in find(each, self.features)})
-        names = [self.features[j] for j in dropped]
-        note = Note(Kind.COLUMNS_LEFT_OUT, f"Dropped on request: {list_names(names)}.", names)
-        return self._take(
-            np.delete(range(self.n_features), dropped).tolist(), (note,) * bool(dropped)
-        )
+        return dropping_columns(self, [self.features[j] for j in dropped], "Dropped on request")
 
     def _take(self, positions: list[int], notes: tuple[Note, ...]) -> Self:
         columns = np.array(list(dict.fromkeys(positions)), int)
@@ -284,6 +280,13 @@ def with_estimator(sample: Sample, estimator: str, *, gaps: str = "auto") -> Sam
     gaps = source.gaps if source.gaps == "listwise" else gaps
     source = source._replace(table=source.table.with_notes(notes), settled=settled, gaps=gaps)
     return sample._from_source(source, sample.labels)
+
+
+def dropping_columns[S: Sample](sample: S, names: Sequence[str], reason: str) -> S:
+    """Return the sample without these features, and with a note of the reason."""
+    note, gone = Note(Kind.COLUMNS_LEFT_OUT, f"{reason}: {list_names(names)}.", names), set(names)
+    kept = [j for j, name in enumerate(sample.features) if name not in gone]
+    return sample._take(kept, (note,) * bool(names))
 
 
 def dropping_rows(sample: Sample, rows: np.ndarray, reason: str) -> Sample:

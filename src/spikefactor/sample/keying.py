@@ -9,6 +9,7 @@ from spikefactor.errors import list_names
 from spikefactor.notes import Kind, Note
 from spikefactor.numerics.arrays import Array
 from spikefactor.sample.column_names import Names, find
+from spikefactor.sample.frames import Codebook
 from spikefactor.sample.table import MOST_CATEGORIES
 
 # A range is a scale of its own if it has this share of the items that a longer one has.
@@ -16,9 +17,12 @@ OWN_SCALE = 0.25
 
 
 def reverse_key(
-    wanted: Names, features: Sequence[str], extremes: tuple[Array, Array]
+    wanted: Names, features: Sequence[str], extremes: tuple[Array, Array], codebook: Codebook = ()
 ) -> tuple[dict[str, float], list[Note]]:
-    """Return the pivots that keep the wanted features within their scale, and a note."""
+    """Return the pivots that keep the wanted features within their scale, and a note.
+
+    A scale of worded answers is that of the `codebook`, even if nobody chose its ends.
+    """
     ranges = list(zip(extremes[0].tolist(), extremes[1].tolist(), strict=True))
     # A scale of answers is short, and starts at 0 or 1 or is centred on 0.
     scales = Counter(
@@ -26,9 +30,26 @@ def reverse_key(
         for low, high in ranges
         if low in (0, 1, -high) and high % 1 == 0 and high - low < MOST_CATEGORIES
     )
-    pivots = {features[j]: sum(_scale_of(ranges[j], scales)) for j in find(wanted, features)}
-    note = Note(Kind.RECODED, f"Reverse keyed: {list_names(pivots)}.", pivots)
-    return pivots, [note] if pivots else []
+    worded = {
+        name: (min(codes), max(codes))
+        for columns, coding in codebook
+        if (codes := [code for code in coding.values() if not np.isnan(code)])
+        for name in columns
+    }
+    items: dict[tuple[float, float], list[str]] = {}
+    for j in find(wanted, features):
+        scale = worded.get(features[j]) or _scale_of(ranges[j], scales)
+        items.setdefault(scale, []).append(features[j])
+    pivots = {name: float(sum(scale)) for scale, names in items.items() for name in names}
+    text = f"Reverse keyed: {list_names(pivots)}."
+    # Continuous features each have a range of their own, which tells a reader nothing.
+    if ends := [
+        f"{low:g} to {high:g}"
+        for low, high in items
+        if (low, high) in (*scales, *worded.values()) and low < high
+    ]:
+        text += f" The answers are taken to run from {' or '.join(ends)}."
+    return pivots, [Note(Kind.RECODED, text, pivots)] if pivots else []
 
 
 def _scale_of(

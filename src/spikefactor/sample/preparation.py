@@ -74,6 +74,9 @@ def choose_features(
     columns, exclude, screen = options.columns, options.exclude, options.screen
     names = column_names(frame)
     require_size(frame.shape, ())
+    if screen and columns is not None and abs(len(frame) - len(names)) <= 1:
+        # Some of a matrix's columns no longer show what it is.
+        refuse_square_matrix(frame.select_dtypes("number").to_numpy(float, na_value=np.nan))
     named = set() if columns is None else set(as_list(columns))
     chosen = np.arange(len(names)) if columns is None else np.array(find(columns, names), int)
     if barred := [*roles, *as_list(() if exclude is None else exclude)]:
@@ -223,7 +226,7 @@ def prepare(data: Any, options: Options) -> tuple[Table, Coding | None]:
         notes += background_notes(table) if options.columns is None else []
         table = table.noting(*notes) if notes else table
     if options.reverse is not None:
-        pivots, notes = reverse_key(options.reverse, table.features, table.extremes)
+        pivots, notes = reverse_key(options.reverse, table.features, table.extremes, table.codebook)
         offsets, signs = reflection(table.features, pivots)
         table = replace(table, values=offsets + signs * table.values, pivots=pivots).noting(*notes)
     if clusters is not None:

@@ -282,6 +282,15 @@ def has_missing_values(sample: Quantities) -> bool:
     return sample._source is not None and sample._source.table.has_missing
 
 
+def missing_treatment(sample: Quantities) -> str | None:
+    """Return how missing values were treated: "ml", "shrink" or "pairwise". None if none are."""
+    if not has_missing_values(sample):
+        return None
+    if sample._estimate.structure is not None:
+        return "shrink"
+    return "ml" if sample._estimate.is_iterated else "pairwise"
+
+
 def is_wide(sample: Quantities) -> bool:
     """Whether p > n, so that no p x p matrix should be formed."""
     return sample.n_features > sample.n_obs - 1 - sample._n_covariates

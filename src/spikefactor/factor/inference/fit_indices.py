@@ -1,7 +1,7 @@
 """The test of a factor model's fit, and the indices that follow from it."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,21 +12,29 @@ from spikefactor.errors import DataError, look_up
 from spikefactor.factor.estimators.registry import estimator_named
 from spikefactor.factor.factor_model import FactorModel
 from spikefactor.factor.inference.matching import OTHER_DATA, matched_sample
-from spikefactor.factor.inference.residual_size import ResidualSize, expected_sizes
+from spikefactor.factor.inference.residual_size import ResidualSize
+from spikefactor.factor.inference.scalings import (
+    bartlett_size,
+    degrees_of_freedom,
+    held_out_scalings,
+    needs_rows,
+    no_test,
+    noise_kept,
+    row_scalings,
+    unseen_pairs,
+)
 from spikefactor.notes import Kind, Note
 from spikefactor.numerics.arrays import Array
-from spikefactor.numerics.covariance.row_influence import standardised
 from spikefactor.numerics.linalg.gram import column_squares, residual_squares, unit_columns
 from spikefactor.numerics.threads import blas_threads_for
 from spikefactor.results import Result, Section
 from spikefactor.sample import Data, Sample, root_of
-from spikefactor.sample.influence.units import unit_influence
 
 # The customary level of RMSEA's interval.
 RMSEA_PROBABILITY = 0.9
 # Independent samples' matrices differ by sampling error. Ones that differ by less than this share
-# of it, which chance would bring about this rarely, are mostly the same rows.
-TOO_CLOSE, TOO_RARE = 0.25, 1e-6
+# of it, which chance would bring about this rarely, share many rows.
+TOO_CLOSE, TOO_RARE = 0.6, 1e-6
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -97,12 +105,7 @@ def discrepancy(observed: Array, implied: Array) -> float:
     return max(float(ratio.trace() - np.linalg.slogdet(ratio).logabsdet - len(ratio)), 0.0)
 
 
-def bartlett_size(dof: float, p: int, k: int) -> float:
-    """Return the multiplier of F that brings its mean closest to its degrees of freedom."""
-    return dof - (2 * p + 5) / 6 - 2 * k / 3
-
-
-# What each statistic multiplies F by, given n, p and k. TLI and CFI always rest on F.
+# What each statistic multiplies F by, given n, p and k.
 MULTIPLIERS: dict[str, Callable[[float, int, int], float]] = {
     "bartlett": bartlett_size,
     "likelihood_ratio": lambda dof, p, k: dof + 1,
@@ -114,95 +117,59 @@ def fit_indices(fit: FactorModel, data: Data | None, statistic: str | None) -> F
     """Return the indices that are valid for this fit. See `FactorFit.fit_indices`."""
     sample, held_out = (None, False) if data is None else matched_sample(fit, data)
     is_efficient = estimator_named(fit.method).is_likelihood
-    statistic = statistic or ("bartlett" if is_efficient or held_out else "residual")
+    statistic = statistic or ("bartlett" if is_efficient and _is_of_rows(fit) else "residual")
     look_up(MULTIPLIERS, statistic, "statistic")
     with blas_threads_for(fit.root.size):
         if sample is not None and held_out:
             return _on_held_out(fit, sample, statistic)
         root, solution = unit_columns(fit.root.values), fit.standardized_solution
-        scalings = fit.scalings or (None if sample is None else row_scalings([fit], sample)[0])
+        scalings = fit.scalings
+        if sample is not None and not (scalings and needs_rows(sample)):
+            scalings = row_scalings([fit], sample)[0] or scalings
         found = FitIndices(_srmr(root, *solution[:2]), statistic, ())
-        if reason := _obstacle(fit, root, fit.dof) or _needs_rows(fit, scalings):
+        if reason := no_test(fit, root, fit.dof) or _lacks_rows(fit, scalings):
             return _without_test(found, reason)
         cautions = {
             "The test assumes complete, normal rows. fit.fit_indices(data) does not.": not (
-                scalings or _unseen_pairs(fit)
+                scalings or unseen_pairs(fit)
             ),
-            "A uniqueness is at its bound, so the chi-square law holds only roughly.": fit.heywood,
-            "The matrix was repaired, so TLI and CFI hold only roughly.": _has(fit, Kind.REPAIRED),
+            "A uniqueness is at its bound, so the test holds only roughly.": fit.heywood,
             f"This statistic is too large for {fit.method}, as it is chi-square only at the ML "
             'estimate. statistic="residual" is valid.': statistic != "residual"
             and not is_efficient,
+            "A repaired matrix is nearly singular, which inflates this statistic and lowers TLI "
+            'and CFI. statistic="residual" is valid.': statistic != "residual"
+            and fit.has_note(Kind.REPAIRED),
         }
         notes = tuple(Note(Kind.ASSUMPTION, text) for text, applies in cautions.items() if applies)
-        return _with_test(replace(found, notes=notes), fit, root, fit.dof, _dfs(fit), scalings)
+        found = replace(found, notes=notes)
+        return _with_test(found, fit, root, fit.dof, degrees_of_freedom(fit), scalings)
 
 
-def row_scalings(fits: Sequence[FactorModel], sample: Sample) -> list[tuple[float, float] | None]:
-    """Return the mean statistic over its degrees of freedom, for each model and for the baseline.
-
-    It is None where the fitted sample has no rows or the fit no test. Pairs that were never
-    observed together have no influence of their own, and the plain test then holds better.
-    """
-    scalings: list[tuple[float, float] | None] = [None] * len(fits)
-    with blas_threads_for(sample.n_features**2):
-        sizes = {
-            place: ResidualSize.unabsorbed(*fit.standardized_solution[:2])
-            for place, fit in enumerate(fits)
-            if not (_unseen_pairs(fit) or _obstacle(fit, fit.root.values, fit.dof))
-        }
-        if sample.rows is None or not sizes:
-            return scalings
-        baseline, *models = _rows_behind(sample) * expected_sizes(
-            unit_influence(sample, standardize=True),
-            [_baseline_size(sample.n_features), *sizes.values()],
-        )
-    for place, model in zip(sizes, models, strict=True):
-        df, baseline_df = _dfs(fits[place])
-        scalings[place] = float(model / df), float(baseline / baseline_df)
-    return scalings
+def _is_of_rows(fit: FactorModel) -> bool:
+    """Whether S is the covariance of some rows, so that log|S| and with it F can be trusted."""
+    return fit.estimator != "polychoric" and not fit.has_note(Kind.REPAIRED, Kind.SHRUNK)
 
 
 def _on_held_out(fit: FactorModel, sample: Sample, statistic: str) -> FitIndices:
-    """Test new correlations against the fitted ones, on all p(p − 1)/2 degrees of freedom.
-
-    The estimate has its own error, in the directions that the model can absorb. There the
-    discrepancy's mean is 1 + n_new/n times that of the new sample's error, and the scaling says so.
-    """
-    if statistic == "residual":
-        raise DataError('Held-out data have no residual test. Use statistic="bartlett".')
-    root, (loadings, uniquenesses) = (
-        root_of(sample, standardize=True),
-        fit.standardized_solution[:2],
-    )
-    found = FitIndices(_srmr(root, loadings, uniquenesses), statistic, (), held_out=True)
-    if reason := _obstacle(fit, root, sample.dof):
+    """Test new correlations against the fitted ones, on all p(p − 1)/2 degrees of freedom."""
+    root, solution = root_of(sample, standardize=True), fit.standardized_solution
+    found = FitIndices(_srmr(root, *solution[:2]), statistic, (), held_out=True)
+    if reason := no_test(fit, root, sample.dof):
         return _without_test(found, reason)
-    observed, p = root.T @ root, len(loadings)
-    _require_independent(fit, observed, sample.dof)
-    influence, size = (
-        unit_influence(sample, standardize=True),
-        ResidualSize.whole(loadings, uniquenesses),
-    )
-    whole = sum(size(standardised(block, observed)).sum() for block in influence.matrices())
-    sizes = [ResidualSize.unabsorbed(loadings, uniquenesses), _baseline_size(p)]
-    left, baseline = expected_sizes(influence, sizes)
-    df = p * (p - 1) / 2
-    unit = _rows_behind(sample) / df
-    scalings = (
-        float(unit * (whole + max(whole - left, 0) * sample.dof / fit.dof)),
-        float(unit * baseline),
-    )
-    own = float(_rows_behind(sample) * left / _dfs(fit)[0])
-    return _with_test(found, fit, root, sample.dof, (df, df), scalings, own)
+    df = math.comb(sample.n_features, 2)
+    _require_independent(fit, root.T @ root, sample, df)
+    model, baseline, own = held_out_scalings(fit, sample)
+    return _with_test(found, fit, root, sample.dof, (df, df), (model, baseline), own)
 
 
-def _require_independent(fit: FactorModel, observed: Array, dof: float) -> None:
+def _require_independent(fit: FactorModel, observed: Array, sample: Sample, df: int) -> None:
     from scipy.special import chdtr
 
-    root, df = unit_columns(fit.root.values), len(observed) * (len(observed) - 1) / 2
+    root = unit_columns(fit.root.values)
     if len(root) == len(observed):
-        distance = discrepancy(root.T @ root, observed) / (1 / dof + 1 / fit.dof)
+        error = (1 / sample.dof + 1 / fit.dof) * noise_kept(sample, fit.k)
+        distance = discrepancy(root.T @ root, observed) / error
         if distance < TOO_CLOSE * df and chdtr(df, distance) < TOO_RARE:
             raise DataError(f"{OTHER_DATA} They are too close to it to be held-out rows.")
 
@@ -224,18 +191,24 @@ def _with_test(
     solution, multiplier = fit.standardized_solution, MULTIPLIERS[found.statistic]
     (df, baseline_df), (scaling, baseline_scaling) = dfs, scalings or (1.0, 1.0)
     observed, implied, (p, k) = root.T @ root, solution.covariance(), solution.loadings.shape
-    chi_square = ratio = multiplier(dof, p, k) * discrepancy(observed, implied) / scaling
-    baseline = discrepancy(observed, np.eye(p)) / baseline_scaling
+    loss, baseline = discrepancy(observed, implied), discrepancy(observed, np.eye(p))
+    chi_square = multiplier(dof, p, k) * loss / scaling
     if found.statistic == "residual":
-        size = ResidualSize.unabsorbed(*solution[:2])((observed - implied)[None]).item()
-        chi_square = max(dof * size, 0) / scaling
+        form = ResidualSize.whole if found.held_out else ResidualSize.unabsorbed
+        size = max(form(*solution[:2])((observed - implied)[None]).item(), 0)
+        chi_square = dof * size / scaling
+        if not _is_of_rows(fit):
+            # The size is F to second order, and the baseline's F exceeds a model's by −log|Σ|.
+            loss, baseline = size, size - np.linalg.slogdet(implied).logabsdet
+            multiplier = MULTIPLIERS["likelihood_ratio"]
+    ratio, baseline = multiplier(dof, p, k) * loss / scaling, baseline / baseline_scaling
     # TLI compares the two models at one multiplier. CFI gives the baseline its own, as psych does.
     per_df = multiplier(dof, p, k) * baseline / baseline_df
-    own_df, own_scaling = _dfs(fit)[0], own_scaling or scaling
+    own_df, own_scaling = degrees_of_freedom(fit)[0], own_scaling or scaling
     excess = (ratio - df) * scaling / own_scaling
     misfit, worst = max(excess, 0), multiplier(dof, p, 0) * baseline - baseline_df
     # What clusters cost the test is in its scaling, so RMSEA counts the rows that this leaves.
-    worth = own_df / df / scaling * (1 if _has(fit, Kind.CLUSTERS) else own_scaling)
+    worth = own_df / df / scaling * (1 if fit.has_note(Kind.CLUSTERS) else own_scaling)
     return replace(
         found,
         scaling=scaling if scalings else math.nan,
@@ -276,50 +249,7 @@ def _test(chi_square: float, df: float, rows: float, size: float) -> dict[str, A
     }
 
 
-def _dfs(fit: FactorModel) -> tuple[float, float]:
-    """Return the degrees of freedom of the model and of the baseline."""
-    p, k = fit.loadings.shape
-    pairs = p * (p - 1) / 2 - _unseen_pairs(fit)
-    return pairs - p * k + k * (k - 1) / 2, pairs
-
-
-def _has(fit: FactorModel, kind: Kind) -> bool:
-    return any(note.kind is kind for note in fit.notes)
-
-
-def _unseen_pairs(fit: FactorModel) -> int:
-    return sum(len(note.names) for note in fit.notes if note.kind is Kind.NEVER_TOGETHER)
-
-
-def _baseline_size(p: int) -> ResidualSize:
-    return ResidualSize.unabsorbed(np.zeros((p, 0)), np.ones(p))
-
-
-def _rows_behind(sample: Sample) -> float:
-    """Return what turns a variance into the mean of a statistic, with lavaan's divisor for rows."""
-    if sample.rows is None or sample.clusters is not None:
-        return sample.dof
-    return (sample.dof + 1) * (sample.n_obs / (sample.n_obs - 1)) ** 2
-
-
-def _obstacle(fit: FactorModel, root: Array, dof: float) -> str | None:
-    estimator, p = estimator_named(fit.method), root.shape[1]
-    if estimator.equal_noise:
-        return f"{estimator.title} assumes equal noise, which select_rank examines"
-    if len(root) < p or dof < p or bartlett_size(dof, p, fit.k) <= 0:
-        return "it needs more effective rows than features"
-    if _dfs(fit)[0] <= 0:
-        return "the model has no degrees of freedom left"
-    unit = unit_columns(root)
-    if (
-        _has(fit, Kind.DEPENDENT_COLUMNS)
-        or np.linalg.matrix_rank(unit.T @ unit, hermitian=True) < p
-    ):
-        return "the covariance is singular"
-    return None
-
-
-def _needs_rows(fit: FactorModel, scalings: tuple[float, float] | None) -> str | None:
+def _lacks_rows(fit: FactorModel, scalings: tuple[float, float] | None) -> str | None:
     if fit.estimator == "polychoric" and scalings is None:
         return "for polychoric correlations it needs the rows, as in fit.fit_indices(data)"
     return None

@@ -1,6 +1,6 @@
 """Whether correlations are worth factoring: the Kaiser–Meyer–Olkin index and Bartlett's test."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -8,15 +8,19 @@ import xarray as xr
 
 from spikefactor.errors import DataError, list_names
 from spikefactor.factor.fit import FactorFit
-from spikefactor.factor.inference.fit_indices import bartlett_size, discrepancy, p_value_text
+from spikefactor.factor.inference.fit_indices import discrepancy, p_value_text
+from spikefactor.factor.inference.scalings import bartlett_size
 from spikefactor.factor.labels import labelled
-from spikefactor.notes import Note
+from spikefactor.factor.scores.answers import answers_of
+from spikefactor.notes import Kind, Note
+from spikefactor.numerics.linalg.gram import column_squares
 from spikefactor.results import Result, Section
-from spikefactor.sample import Data, Sample, as_sample, matrix_of
+from spikefactor.sample import Data, Sample, as_sample, matrix_of, root_of
 from spikefactor.suitability import require
 
 # Kaiser (1974) calls an adequacy below this unacceptable.
 ADEQUATE = 0.5
+RECORDED = Note(Kind.ESTIMATOR, "Both checks are of the Pearson correlations of the answers.")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -61,7 +65,8 @@ class Factorability(Result):
 def factorability(data: Data | FactorFit) -> Factorability:
     """Return the Kaiser–Meyer–Olkin index, overall and by feature, and Bartlett's test.
 
-    A fit stands for the correlations that it was fitted to.
+    A fit stands for the data that it was fitted to. Both checks rest on the inverse of a Pearson
+    matrix, so ordinal items enter as they were recorded, and not by polychoric correlations.
 
     Examples
     --------
@@ -71,12 +76,8 @@ def factorability(data: Data | FactorFit) -> Factorability:
     """
     from scipy.special import chdtrc
 
-    if isinstance(data, FactorFit):
-        root, mean, n_obs = data.root.values, data.mean.values, round(data.dof + 1)
-        data = Sample.from_root(root, mean=mean, features=data.features, n_obs=n_obs)
-    sample = as_sample(data)
+    sample = _pearson(data if isinstance(data, FactorFit) else as_sample(data))
     require("kmo", sample)
-    require("bartlett_test", sample)
     correlation, p = matrix_of(sample, standardize=True), sample.n_features
     if np.linalg.matrix_rank(correlation, hermitian=True) < p:
         raise DataError(
@@ -102,3 +103,21 @@ def factorability(data: Data | FactorFit) -> Factorability:
         float(chdtrc(df, chi_square)),
         sample.notes,
     )
+
+
+def _pearson(data: Sample | FactorFit) -> Sample:
+    """Return the sample's or the fit's covariance, or for latent variables that of the answers."""
+    if isinstance(data, Sample) and data.estimator != "polychoric":
+        return data
+    if isinstance(data, Sample):
+        root, answers = root_of(data, standardize=False), answers_of(data)
+    else:
+        root, answers = data.root.values, data.answers
+    n_obs, notes = data.dof + 1, []
+    if answers and answers.score_root is not None:
+        # Only the latent correlations lose information to the items' few categories.
+        root, n_obs = answers.root, n_obs / float(column_squares(answers.score_root).mean()) ** 2
+        notes.append(RECORDED)
+    mean, n_obs = np.zeros(len(data.features)), min(round(n_obs), data.n_obs)
+    sample = Sample.from_root(root, mean=mean, features=data.features, n_obs=n_obs)
+    return replace(sample, notes=tuple(notes))

@@ -15,8 +15,8 @@ SAME_DATA = 1e-6
 # A fit does not record these options of its sample, so a plain table cannot be treated alike.
 UNRECORDED = (Kind.RECODED, Kind.COVARIATES, Kind.MISSING_CODES, Kind.WEIGHTS, Kind.CLUSTERS)
 OTHER_DATA = (
-    "These data do not give the covariance that was fitted. Pass the same table, or the same "
-    "Sample if it was built with options, as was passed to fit_factors."
+    "These data do not give the covariance that was fitted. Pass the same table as to fit_factors, "
+    "or the same Sample if it was built with options, such as weights or clusters."
 )
 
 
@@ -37,13 +37,16 @@ def matched_sample(fit: FactorModel, data: Data) -> tuple[Sample, bool]:
         is_alike = (sample.estimator, sample.transform) == (fit.estimator, fit.transform)
         if sample.features == fit.features and (is_alike or sample.rows is None):
             alike.append(sample)
-    if not isinstance(data, Sample) and any(note.kind in UNRECORDED for note in fit.notes):
+    if not isinstance(data, Sample) and fit.has_note(*UNRECORDED):
         raise DataError(f"{OTHER_DATA} Held-out rows need a Sample with the same options too.")
     if not alike:
-        absent = [name for name in fit.features if name not in sample.features]
-        lacking = f" that varies in {list_names(absent)}" * bool(absent)
+        if absent := [name for name in fit.features if name not in sample.features]:
+            raise DataError(
+                f"The held-out data lack these features, or are constant in them: "
+                f"{list_names(absent)}. Add them, or fit the model without them."
+            )
         raise DataError(
-            f"Held-out data must be treated as the fitted ones were. Pass a Sample{lacking} with "
+            "Held-out data must be treated as the fitted ones were. Pass a Sample with "
             f"estimator={fit.estimator!r} and transform={fit.transform!r}."
         )
     return alike[0], True
@@ -66,6 +69,8 @@ def _of_features(fit: FactorModel, sample: Sample) -> Sample:
 
 def _was_fitted(fit: FactorModel, sample: Sample) -> bool:
     if sample.features != fit.features or sample.n_obs != fit.n_obs:
+        return False
+    if fit.has_note(Kind.CLUSTERS) and sample.rows is not None and sample.clusters is None:
         return False
     roots = root_of(sample, standardize=fit.standardize), fit.root.values
     deviations = np.sqrt(column_squares(fit.root.values))

@@ -88,7 +88,7 @@ def _labelled_target(target: Any, features: Sequence[str], k: int) -> xr.DataArr
         if signs.shape[1] != k:
             raise DataError(
                 f"The key names {signs.shape[1]} factors and k is {k}. Fit as many, or "
-                "keep another rotation and use fit.align_to(key)."
+                "choose another rotation, whose factors can still be compared with the key."
             )
         is_zero = (signs.to_numpy() == 0) & signs.to_numpy().any(axis=1, keepdims=True)
         names, target = list(signs.columns), np.where(is_zero, 0, np.nan)

@@ -14,6 +14,7 @@ from spikefactor.factor.scores.score_weights import (
     matrix_scores,
     score_quality,
     score_rows,
+    scored_model,
 )
 from spikefactor.notes import Kind, Note, notes_as_attrs
 from spikefactor.numerics.arrays import DEFAULT_SEED, Array, Seed
@@ -62,17 +63,16 @@ def factor_scores(
     """
     require_fit(fit)
     look_up({**WEIGHTS, "mdfa": None}, method, "kind of scores")
-    model = fit.root.values, fit.rotated, fit.uniquenesses.values
     if method == "mdfa":
         scores = mdfa_scores(fit, data, random_seed=random_seed)["common"].rename("scores")
         # F is one of the sets of factors that fit, so its determinacy is the model's own.
-        return scores.assign_attrs(method=method, determinacy=score_quality(*model).determinacy)
+        return scores.assign_attrs(method=method, determinacy=score_quality(fit).determinacy)
     rows = _centred_rows(fit, data, sample)
-    values = score_rows(rows.values, *model, method)
+    values = score_rows(rows.values, *scored_model(fit), method)
     scores = _label(fit, rows.index, scores=("factor", values))["scores"]
     return scores.assign_attrs(
         method=method,
-        determinacy=score_quality(*model, method, fit.answers).determinacy,
+        determinacy=score_quality(fit, method).determinacy,
         **notes_as_attrs(_missing_value_notes(rows, values)),
     )
 
@@ -82,7 +82,8 @@ def factor_residuals(
 ) -> xr.DataArray:
     """Return x − mean − Λf for each row, in the data's units. A missing value stays so.
 
-    The options are those of `factor_scores`.
+    With polychoric correlations, x is an answer's expected latent value. The options are those of
+    `factor_scores`.
 
     Examples
     --------
@@ -94,8 +95,9 @@ def factor_residuals(
     require_fit(fit)
     look_up(WEIGHTS, method, "kind of scores")
     rows = _centred_rows(fit, data, sample)
-    scores = score_rows(rows.values, fit.root.values, fit.rotated, fit.uniquenesses.values, method)
-    residuals = (rows.values - scores @ fit.loadings.values.T) * fit.scale.values
+    root, rotated, uniquenesses = scored_model(fit)
+    scores = score_rows(rows.values, root, rotated, uniquenesses, method)
+    residuals = (rows.values - scores @ rotated.loadings.T) * fit.scale.values
     return _label(fit, rows.index, residuals=("feature", residuals))["residuals"]
 
 

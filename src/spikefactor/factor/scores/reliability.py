@@ -17,6 +17,8 @@ from spikefactor.numerics.linalg.gram import column_squares
 # A total is read as one score if the general factor has this share of its variance (Reise,
 # Bonifay and Haviland 2013), and every other factor has a salient loading on that one.
 GENERAL_SHARE, SALIENT = 0.5, 0.3
+# Beside a general factor, group loadings are small. This is the cut-off of psych's omega.
+SALIENT_IN_GROUP = 0.2
 
 
 def alpha(root: Array, keys: Array) -> Array:
@@ -88,12 +90,18 @@ def reliability_table(
 
 
 def _keys(pattern: pd.DataFrame, hierarchy: Hierarchy | None) -> pd.DataFrame:
-    """Give each item to the factor that it loads on most. A general factor keeps every item."""
+    """Give each item to the factor that it loads on most.
+
+    A general factor keeps every item, and sets its direction in its group's sum too.
+    """
     loadings = pattern.to_numpy()
     keys, first = np.where(loadings < 0, -1, 1), int(bool(hierarchy and hierarchy.is_fitted))
     if loadings.shape[1] > first:
-        strongest = np.abs(loadings[:, first:]).argmax(axis=1)
-        keys[:, first:] *= strongest[:, None] == np.arange(loadings.shape[1] - first)
+        sizes = np.abs(loadings[:, first:])
+        keys[:, first:] *= sizes.argmax(axis=1)[:, None] == np.arange(sizes.shape[1])
+        if first:
+            # An item with no group of its own is in the total alone.
+            keys[:, 1:] = np.abs(keys[:, 1:]) * keys[:, :1] * (sizes >= SALIENT_IN_GROUP)
     table = pd.DataFrame(keys, pattern.index, pattern.columns)
     if hierarchy:
         table.insert(0, "total", np.where(hierarchy.general < 0, -1, 1), allow_duplicates=True)

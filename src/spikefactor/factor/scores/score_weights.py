@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from spikefactor.factor.factor_model import FactorModel
 from spikefactor.factor.rotation.rotations import Rotated
-from spikefactor.factor.scores.answers import Answers
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.linalg.gram import column_squares
 from spikefactor.numerics.woodbury import ObservedRows
@@ -26,6 +26,23 @@ class ScoreQuality(NamedTuple):
 
     determinacy: Array
     correlation: Array
+
+
+def scored_model(fit: FactorModel) -> tuple[Array, Rotated, Array]:
+    """Return the root, the factors and the uniquenesses of the values that scores are made from.
+
+    An ordinal item enters as s = E[z | answer], and not as its latent z. With r = var(s), its
+    loadings are rΛ, and its uniqueness is ru + r(1 − r)h².
+    """
+    root, uniquenesses = fit.root.values, fit.uniquenesses.values
+    if fit.answers is None or fit.answers.score_root is None:
+        return root, fit.rotated, uniquenesses
+    kept = column_squares(fit.answers.score_root).clip(max=1)
+    return (
+        fit.answers.score_root * np.sqrt(column_squares(root)),
+        fit.rotated._replace(loadings=kept[:, None] * fit.loadings.values),
+        kept * (uniquenesses + (1 - kept) * fit.communalities.values),
+    )
 
 
 def _whitened(root: Array, common: Array, uniquenesses: Array) -> Array:
@@ -78,28 +95,18 @@ def score_weights(
     return WEIGHTS[method](root, rotated.orthogonal(), uniquenesses) @ cholesky.T
 
 
-def score_quality(
-    root: Array,
-    rotated: Rotated,
-    uniquenesses: Array,
-    method: str = "regression",
-    answers: Answers | None = None,
-) -> ScoreQuality:
+def score_quality(fit: FactorModel, method: str = "regression") -> ScoreQuality:
     """Return diag(WᵀΛΦ)/diag(WᵀΣW)^½, and WᵀSW scaled to correlations.
 
-    An ordinal item enters a score as s = E[z | answer], and not as its latent z. Its covariance
-    with the factors is then var(s) times that of z, and the covariance of the s replaces Σ and S.
+    Ordinal items covary by more than their linear relations to the factors, so S replaces Σ.
     """
+    root, rotated, uniquenesses = scored_model(fit)
     weights, tiny = score_weights(root, rotated, uniquenesses, method), np.finfo(float).tiny
+    observed = root @ weights
+    variances = column_squares(observed)
+    if fit.estimator != "polychoric":
+        variances = column_squares(rotated.orthogonal().T @ weights) + uniquenesses @ weights**2
     structure = rotated.loadings @ rotated.factor_correlation
-    if answers is None or answers.score_root is None:
-        observed = root @ weights
-        variances: Array = column_squares(rotated.orthogonal().T @ weights)
-        variances += uniquenesses @ weights**2
-    else:
-        structure *= column_squares(answers.score_root)[:, None]
-        observed = answers.score_root * np.sqrt(column_squares(root)) @ weights
-        variances = column_squares(observed)
     determinacy = (weights * structure).sum(axis=0) / np.sqrt(variances + tiny)
     observed /= np.sqrt(column_squares(observed) + tiny)
     return ScoreQuality(determinacy.clip(max=1), observed.T @ observed)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -29,7 +28,7 @@ from spikefactor.sample import (
     table_of,
     with_estimator,
 )
-from spikefactor.sample.frames import as_frame, column_names, match_columns
+from spikefactor.sample.frames import Codebook, as_frame, column_names, match_columns
 from spikefactor.sample.keying import reflection, reverse_key
 from spikefactor.sample.screening.worded_answers import code_answers
 from spikefactor.sample.table import MOST_CATEGORIES
@@ -111,22 +110,23 @@ def scales(
     if not 0 <= least_answered <= 1:
         raise DataError(f"least_answered is {least_answered!r}. Give a share from 0 to 1.")
     level = interval_level(ci_prob)
-    source, _, notes = (
-        (data, (), []) if isinstance(data, Sample) else code_answers(as_frame(data), None, {})
-    )
+    source, codebook, notes = _coded(data)
     signs = key_signs(key, source.features if isinstance(source, Sample) else column_names(source))
+    _refuse_double_reversal(source, signs)
+    samples = [_pearson(source, list(signs.index[signs[name] != 0])) for name in signs]
     rows = _rows(source, list(signs.index[signs.any(axis=1)]))
     found, items, scores = [], [], {}
-    for name, column in signs.items():
-        sample = _pearson(source, list(column.index[column != 0]))
+    for (name, column), sample in zip(signs.items(), samples, strict=True):
         keyed = column[list(sample.features)]
         found.append(_reliability(sample, keyed.to_numpy()))
         items.append(_items(sample, keyed.to_numpy()).assign(scale=name))
         notes += [note for note in sample.notes if note.kind not in REWORDED]
         if rows is not None:
-            scores[name] = _scores(
-                sample, rows[keyed.index].to_numpy(), keyed.to_numpy(), least_answered
+            pivots, reversal = reverse_key(
+                list(keyed.index[keyed < 0]), sample.features, table_of(sample).extremes, codebook
             )
+            scores[name] = _scores(rows[keyed.index], pivots, least_answered)
+            notes += reversal
     table, by_item = pd.DataFrame(found, _labels(signs.columns, "scale")), pd.concat(items)
     notes += _wrong_keys(by_item)
     scored = None
@@ -142,6 +142,21 @@ def scales(
         scored,
         tuple(dict.fromkeys(notes)),
     )
+
+
+def _coded(data: Data) -> tuple[Sample | pd.DataFrame, Codebook, list[Note]]:
+    if not isinstance(data, Sample):
+        return code_answers(as_frame(data), None, {})
+    return data, () if data.rows is None else table_of(data).codebook, []
+
+
+def _refuse_double_reversal(source: Sample | pd.DataFrame, signs: pd.DataFrame) -> None:
+    done = table_of(source).pivots if isinstance(source, Sample) and source.rows is not None else {}
+    if twice := [name for name in signs.index[(signs < 0).any(axis=1)] if name in done]:
+        raise DataError(
+            f"The sample has already reversed {list_names(twice)}, and the key would reverse them "
+            "back. Leave out either reverse= or the key's minus signs."
+        )
 
 
 def _labels(names: Iterable[str], dim: str) -> pd.Index:
@@ -219,13 +234,12 @@ def _items(sample: Sample, signs: Array) -> pd.DataFrame:
     return pd.DataFrame(columns, _labels(sample.features, "feature"))
 
 
-def _scores(sample: Sample, values: Array, signs: Array, least_answered: float) -> Array:
-    reversed_items = list(compress(sample.features, signs < 0))
-    pivots, _ = reverse_key(reversed_items, sample.features, table_of(sample).extremes)
-    offsets, directions = reflection(sample.features, pivots)
+def _scores(rows: pd.DataFrame, pivots: dict[str, float], least_answered: float) -> Array:
+    offsets, directions = reflection(list(rows.columns), pivots)
+    values = offsets + directions * rows.to_numpy()
     counts = np.isfinite(values).sum(axis=1)
-    enough = counts >= max(least_answered * len(signs), 1)
-    return np.nansum(offsets + directions * values, axis=1) / np.where(enough, counts, np.nan)
+    enough = counts >= max(least_answered * len(offsets), 1)
+    return np.nansum(values, axis=1) / np.where(enough, counts, np.nan)
 
 
 def _frequencies(rows: pd.DataFrame) -> xr.DataArray:

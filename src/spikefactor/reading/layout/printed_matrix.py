@@ -166,5 +166,5 @@ def _values(lines: list[Line], is_titled_correlations: bool) -> tuple[Array, lis
         return values, []
     replaced = (diagonal < 1).any()
     np.fill_diagonal(values, 1)
-    note = Note(Kind.REPAIRED, "Took the diagonal for reliabilities, and put ones there.")
+    note = Note(Kind.LAYOUT, "Took the diagonal for reliabilities, and put ones there.")
     return values, [note] if replaced else []

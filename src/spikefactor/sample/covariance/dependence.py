@@ -91,7 +91,9 @@ def dependence_in_root(root: Array, values: Array | None) -> Dependence:
         excess, vectors = np.linalg.eigh(margin)
     else:
         return Dependence()
-    null = vectors[:, excess < 0]
+    # The margin tilts its vectors towards other columns. A step of Sv = λDv turns them back.
+    weighted = allowed[:, None] * vectors[:, excess < 0]
+    null = np.linalg.qr(np.linalg.solve(correlation + SINGULAR * np.eye(len(allowed)), weighted)).Q
     left = np.sum(null * (correlation @ null))
     least = max(NO_PART, CHANCE * np.sqrt(max(left, 0) / (1 if values is None else len(values))))
     involved = np.linalg.norm(null, axis=1) > least

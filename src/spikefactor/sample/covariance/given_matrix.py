@@ -71,7 +71,7 @@ def _symmetric_and_definite(
     notes = []
     if asymmetry.max() > np.sqrt(SINGULAR):
         text = f"Averaged the two triangles, which differed by {asymmetry.max():.2g}."
-        notes.append(Note(Kind.REPAIRED, text))
+        notes.append(Note(Kind.LAYOUT, text))
     values = (values + values.T) / 2
     try:
         np.linalg.cholesky(values)

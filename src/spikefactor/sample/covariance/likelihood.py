@@ -42,10 +42,11 @@ def _notes(table: Table, rank: int | None) -> tuple[Note, ...]:
     if not table.has_missing:
         text = f"With so many features, the rows' weights come from {guide}."
         return () if rank is None else (Note(Kind.ESTIMATOR, text),)
-    treatment = (
-        "the maximum-likelihood estimate."
-        if rank is None
-        else f"shrunk towards {guide} where values are missing, in place of a maximum-"
-        "likelihood estimate, which so many missing values can put out of reach."
+    if rank is None:
+        text = "Incomplete rows are kept, and the covariance is the maximum-likelihood estimate."
+        return (missing_note(table, text),)
+    text = (
+        f"Where values are missing, the covariance is shrunk towards {guide}, in place of a "
+        "maximum-likelihood estimate, which may not exist with so many missing values."
     )
-    return (missing_note(table, f"Incomplete rows are kept, and the covariance is {treatment}"),)
+    return missing_note(table, "Incomplete rows are kept."), Note(Kind.SHRUNK, text)

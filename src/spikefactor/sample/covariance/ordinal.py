@@ -122,5 +122,5 @@ def _describe(table: Table, names: tuple[str, ...], size: int, boundary: np.ndar
             "Empty cells would put these correlations at ±1, so up to half a row was moved into "
             f"them: {list_names(pairs)}."
         )
-        notes.append(Note(Kind.REPAIRED, text, pairs))
+        notes.append(Note(Kind.ESTIMATOR, text, pairs))
     return notes
