@@ -1,6 +1,7 @@
 """The first stage: the evidence for each number m of dimensions that can be told from noise."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -35,7 +36,8 @@ class Detection:
         self.noise = kind(scatter.root, scatter.n, scatter.padding, sample.max_rank)
         self.notes, self.row_weights = scatter.notes, scatter.row_weights
         self.found: dict[int, Evidence] = {}
-        self._model = SpikedModel(self.noise, FLOOR)
+        model = SpikedModel(self.noise, FLOOR)
+        self._starts, self._evidence = model.starts, cache(model.evidence)
 
     def log_posterior(self, prior: float | ArrayLike | None = None) -> Array:
         """Return log P(m) up to a constant, from m = 0 to the largest count visited."""
@@ -48,25 +50,28 @@ class Detection:
         return heights
 
     def _explore(self, log_prior: Array) -> None:
-        """Climb to the most probable count, then visit its neighbours until they are negligible."""
+        """Climb from each plausible start, then visit the neighbours until they are negligible."""
         allowed = np.flatnonzero(np.isfinite(log_prior)).tolist()
 
         def height(place: int) -> float:
             if not 0 <= place < len(allowed):
                 return -np.inf
-            if (m := allowed[place]) not in self.found:
-                self.found[m] = self._model.evidence(m)
-            return self.found[m].log_evidence + log_prior[m]
+            return self._evidence(allowed[place]).log_evidence + log_prior[allowed[place]]
 
-        best = min(int(np.searchsorted(allowed, self._model.pilot)), len(allowed) - 1)
-        stride = best // 6
-        while stride > 1:
-            step = max(best, best + stride, best - stride, key=height)
-            best, stride = step, stride // 2 if step == best else stride
-        for direction in (1, -1):
-            place = best
-            while height(place) > height(best) - NEGLIGIBLE:
-                best, place = max(best, place, key=height), place + direction
+        starts = np.searchsorted(allowed, self._starts).clip(max=len(allowed) - 1).tolist()
+        least = max(map(height, starts)) - NEGLIGIBLE
+        for best in (start for start in starts if height(start) > least):
+            stride = best // 6
+            while stride > 1:
+                step = max(best, best + stride, best - stride, key=height)
+                best, stride = step, stride // 2 if step == best else stride
+            for direction in (1, -1):
+                place = best
+                while 0 <= place < len(allowed):
+                    self.found[allowed[place]] = self._evidence(allowed[place])
+                    if height(place) <= height(best) - NEGLIGIBLE:
+                        break
+                    best, place = max(best, place, key=height), place + direction
 
 
 def detect(sample: Sample, *, equal_noise: bool) -> Detection:
@@ -93,8 +98,8 @@ def detect(sample: Sample, *, equal_noise: bool) -> Detection:
 def _without_dips(heights: Array) -> Array:
     """Fill each valley up to the lower of its sides, which leaves a single peak as it is.
 
-    In a run of faint dimensions, Laplace's method errs by about one unit of log evidence from one
-    count to the next. A dip between two plausible counts is then no reason to rule one out.
+    Faint dimensions of similar strength enter the model together, so the evidence dips between
+    them. Which ones tie is an accident of the sample, and no reason to rule out a count.
     """
     return np.minimum(np.maximum.accumulate(heights), np.maximum.accumulate(heights[::-1])[::-1])
 

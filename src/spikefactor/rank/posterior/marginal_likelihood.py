@@ -28,8 +28,18 @@ SETTLED = 0.003
 MOST_STEPS = 20
 # A step that fails is tried at this share.
 SHORTER_STEP = 0.3
+# The quadratic approximation is trusted for this much further log evidence. Near the identified
+# limit its curvature almost vanishes, and it would promise many times what a step gains.
+TRUSTED_GAIN = 1.5
+# A count is near the limit if (m − k)² is at most this many times the noise's parameters, which
+# then take half of the bulk's degrees of freedom.
+CRAMPED = 4
 # A spike of this many times the detection limit needs no weighing to be counted.
 CLEAR = 2.5
+# An eigenvalue this many times the next is a cliff.
+CLIFF = 1.5
+# With more features, weighing all eigenvalues above the mean would take most of the time.
+MOST_PROBED = 150
 
 
 class Evidence(NamedTuple):
@@ -45,31 +55,49 @@ class Evidence(NamedTuple):
 class SpikedModel:
     """The evidence for any k, up to a constant.
 
-    Construction finds `pilot`, the number of clear spikes, from which a search over k can start.
+    Construction finds the `starts` of a search over k. One is the number of clear spikes. But many
+    spikes of one size hide each other and pass for misfit, so the others are the last cliff among
+    the eigenvalues and, if there seems to be misfit, the number above their mean.
     """
 
     def __init__(self, noise: Noise, floor: float) -> None:
         self.noise, self._floor = noise, floor
         self._dofs, self._log_dof_weights = _misfit_grid(noise.size, noise.dof)
-        self.pilot, whitened = 0, noise.start
-        while (count := self._clear_spikes(self.pilot, whitened)) > self.pilot:
-            self.pilot, whitened = count, self._settle(count, whitened)
-        self._settled = {self.pilot: whitened}
+        pilot, whitened = 0, noise.start
+        while (count := self._clear_spikes(pilot, whitened)) > pilot:
+            pilot, whitened = count, self._settle(count, whitened)
+        self._settled, values = {pilot: whitened}, noise.start.values[: noise.largest_k + 1]
+        cliffs = np.flatnonzero(values[:-1] > CLIFF * values[1:]) + 1
+        self.starts = [pilot, int(cliffs.max(initial=pilot))]
+        if noise.p <= MOST_PROBED and self._likeliest_dof(pilot, whitened) < noise.dof:
+            self.starts.append(max(pilot, int(np.count_nonzero(values[:-1] > 1))))
         # log|S|/m. For p > n, W's determinant stands in for it, and varies a little with Ψ.
         self._log_volume = np.log(whitened.values).mean() + whitened.log_volume / noise.size
 
     def evidence(self, k: int) -> Evidence:
-        """Integrate over the spikes, over log Ψ around its mode, and over ν."""
+        """Return the evidence at the mode of log Ψ.
+
+        Near the identified limit Ψ can bend to fit almost anything. There may then be one mode with
+        much misfit and another with none, so the second is sought as well.
+        """
         nearest = min(self._settled, key=lambda done: abs(done - k))
-        whitened = self._settled[k] = self._settle(k, self._settled[nearest])
+        found = self._integrate(k, self._settle(k, self._settled[nearest]))
+        if found.dof < self.noise.dof and (self.noise.size - k) ** 2 <= CRAMPED * self.noise.spent:
+            exact = self._integrate(k, self._settle(k, found.whitened, is_exact=True))
+            found = max(found, exact, key=lambda each: each.log_evidence)
+        self._settled[k] = found.whitened
+        return found
+
+    def _integrate(self, k: int, whitened: Whitened) -> Evidence:
+        """Integrate over the spikes, over log Ψ around this mode, and over ν."""
         rough = self._rough(k, whitened)
         nodes = np.argsort(-rough)[: np.count_nonzero(rough > rough.max() - NEGLIGIBLE)]
         dofs = self._dofs[nodes]
         spikes = weigh_spikes(whitened.values, k, dofs, self._floor)
         slope, move, log_det = self.noise.scoring(whitened, spikes, dofs)
         # The mode of log Ψ was found for the first ν, and lies a little apart for the others.
-        gain = dofs / 4 * np.vecdot(slope, move)
-        gain -= np.minimum(gain, max(gain[0] - self._settled_gain(dofs[0]), 0))
+        gain, settled = dofs / 4 * np.vecdot(slope, move), self._settled_gain(dofs[0])
+        gain = (gain - max(gain[0] - settled, 0)).clip(0, settled + TRUSTED_GAIN)
         joint = (
             self._log_dof_weights[nodes]
             + dofs / 2 * self.noise.size * (1 + self._log_volume)
@@ -97,11 +125,11 @@ class SpikedModel:
         null = whitened.log_volume + whitened.values.sum()
         return spikes.log_factor - dofs / 2 * null
 
-    def _settle(self, k: int, whitened: Whitened) -> Whitened:
-        """Climb to the mode of log Ψ by scoring, at the most probable ν."""
+    def _settle(self, k: int, whitened: Whitened, *, is_exact: bool = False) -> Whitened:
+        """Climb to the mode of log Ψ by scoring, at the most probable ν or with no misfit."""
         dof: Array = np.zeros(1)
         for _ in range(MOST_STEPS):
-            if (best := self._likeliest_dof(k, whitened)) != dof:
+            if (best := self._dofs[:1] if is_exact else self._likeliest_dof(k, whitened)) != dof:
                 dof, spikes = best, weigh_spikes(whitened.values, k, best, self._floor)
             slope, move, _ = self.noise.scoring(whitened, spikes, dof)
             if dof / 4 * np.vecdot(slope, move) < self._settled_gain(dof[0]):
