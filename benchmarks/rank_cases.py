@@ -1,7 +1,7 @@
 """The named data sets on which the second stage of `rank_posterior` is fitted and judged.
 
 Each function yields cases from a fixed seed. A case's `source` is the instrument, field or family
-that it comes from, and cross-validation holds out whole sources.
+that it comes from, and cross-validation holds out whole instruments and fields.
 """
 
 import json
@@ -35,7 +35,7 @@ KEYED_BY_NAME = ("Big Five", "UPPS", "ICAR")
 SETS = (4, 10, 24)
 MOST_SCALES, FEWEST_ITEMS, SET_ROWS = 8, 3, (250, 500, 1000, 2000)
 ROW_SUBSAMPLES, COLUMN_SPLITS, WIDE = 4, 3, 300
-REPLICATES = 50
+UNEVEN_SETS, REPLICATES = 18, 50
 
 
 class Case(NamedTuple):
@@ -74,14 +74,32 @@ def sets_of_scales(folder):
                 (case, list(columns.groupby(columns.str.extract("([A-Za-z]+)")[0]).values()))
             )
     for case, scales in keyed:
-        for draw in range(SETS[min(len(scales), len(SETS)) - 1]):
-            k = int(rng.integers(min(len(scales), MOST_SCALES))) + 1
-            items = [item for j in rng.choice(len(scales), k, replace=False) for item in scales[j]]
-            rows = rng.permutation(len(case.data))[: rng.choice(SET_ROWS)]
-            low, high = (case.low, case.high) if k == len(scales) else (k, k)
-            if len(items) >= FEWEST_ITEMS * k:
-                table = case.data[items].iloc[rows]
-                yield Case(f"{case.name} {draw}", case.source, table, low, high)
+        yield from random_sets(case, scales, SETS[min(len(scales), len(SETS)) - 1], rng)
+
+
+def random_sets(case, scales, count, rng):
+    """Yield some of an instrument's whole scales on some of its rows, at most `count` times."""
+    for draw in range(count):
+        k = int(rng.integers(min(len(scales), MOST_SCALES))) + 1
+        items = [item for j in rng.choice(len(scales), k, replace=False) for item in scales[j]]
+        rows = rng.permutation(len(case.data))[: rng.choice(SET_ROWS)]
+        low, high = (case.low, case.high) if k == len(scales) else (k, k)
+        if len(items) >= FEWEST_ITEMS * k:
+            yield Case(f"{case.name} {draw}", case.source, case.data[items].iloc[rows], low, high)
+
+
+def uneven_scales(folder):
+    """Yield sets of scales that are cut to random lengths, since most instruments' are equal."""
+    rng = np.random.default_rng(7)
+
+    def cut(scale):
+        length = np.exp(rng.uniform(np.log(FEWEST_ITEMS), np.log(1.5 * len(scale))))
+        return rng.permutation(scale)[: round(length)].tolist()
+
+    for case, scales in instruments(folder):
+        if len(scales) > 1 and max(map(len, scales)) >= 2 * FEWEST_ITEMS:
+            for _ in range(UNEVEN_SETS):
+                yield from random_sets(case, list(map(cut, scales)), 1, rng)
 
 
 def matrices(folder):
@@ -170,12 +188,13 @@ def extremes(_):
 KINDS = {
     whole: 0.5,
     sets_of_scales: 1.5,
+    uneven_scales: 0.75,
     matrices: 0.5,
     repeated: 0.3,
     classic: 0.5,
     fields: 1.0,
     field_rows: 0.5,
     field_halves: 0.5,
-    families: 2.0,
+    families: 6.0,
     extremes: 2.0,
 }

@@ -12,43 +12,41 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from rank_cases import KINDS, fields, whole
-from scipy.optimize import minimize
+from scipy.optimize import brentq
 from timing import print_table
 
 import spikefactor as sf
 from spikefactor.rank.posterior.detectable import detect
 from spikefactor.rank.posterior.keeping import FITTED, Coefficients, marginals
-from spikefactor.rank.posterior.level_measures import Measures, measure
+from spikefactor.rank.posterior.level_measures import measure
 from spikefactor.rank.posterior.probability import smallest_set
 from spikefactor.rank.posterior.scale_structure import ScaleStructure
 from spikefactor.sample import as_sample
 
-FOLDS = 6
+FOLDS = 8
 # The chance that an accepted count is one that no reading of the data could give.
 MISLABELLED = 1e-4
-# Each coefficient has a normal prior. That of the weights of k scales is narrow, since a few dozen
-# instruments would otherwise make them too sure of the next.
-PRIOR_SD = np.array([6.0 if name in ScaleStructure._fields else 20.0 for name in FITTED._fields])
+# Each coefficient has a normal prior of this sd, which only keeps it finite.
+PRIOR_SD = 20.0
+# The fit ends when a step gains less log likelihood than this.
+SETTLED = 1e-3
 # Long questionnaires are rare among the cases, so each counts this many times.
 LONG, LONG_WEIGHT = 5, 2.0
 QUESTIONNAIRES = ["whole", "sets_of_scales"]
-PEERS = {
-    "whole": ["ega", "ega_louvain", "map", "parallel", "empirical_kaiser"],
-    "sets_of_scales": ["ega", "ega_louvain", "map", "parallel", "empirical_kaiser"],
-    "families": ["act", "onatski", "parallel", "empirical_kaiser", "map"],
-}
+SIMULATED = ["families", "extremes"]
+PEERS = ["ega", "ega_louvain", "map", "parallel", "empirical_kaiser"]
 
 
-def measured(case, _):
+def measured(case):
     sample = as_sample(case.data).prepared()
     about = {name: getattr(case, name) for name in ("name", "source", "low", "high")}
     return about, measure(sample, detect(sample, equal_noise=False))
 
 
-def peers_counts(case, kind):
+def peers_counts(case):
     """Return each rule's count on the prepared sample. A refusal is left out."""
     sample, counts = as_sample(case.data).prepared(), {}
-    for rule in PEERS.get(kind, ()):
+    for rule in PEERS:
         with suppress(sf.DataError):
             counts[rule] = sf.select_rank(sample, rule).k
     return counts
@@ -61,7 +59,7 @@ def cached(function, kind, arguments):
     found = []
     for case in kind(arguments.data):
         try:
-            found.append(function(case, kind.__name__))
+            found.append(function(case))
         except sf.DataError as error:
             print(f"Refused, and left out: {case.name}. {error}")
     if path:
@@ -81,46 +79,89 @@ def load(arguments):
     cases["weight"] /= cases.groupby(["kind", "source"])["name"].transform("size")
     cases["is_long"] = cases["kind"].isin(QUESTIONNAIRES) & (cases["low"] >= LONG)
     cases.loc[cases["is_long"], "weight"] *= LONG_WEIGHT
-    stacked = (
-        np.array(
-            [np.pad(each, (0, width - len(each))) if np.ndim(each) else each for each in field]
+
+    def stacked(*each):
+        return np.array(
+            [np.pad(one, (0, width - len(one))) if np.ndim(one) else one for one in each]
         )
-        for field in zip(*measures, strict=True)
-    )
-    return cases, Measures(*stacked)
+
+    return cases, by_field(stacked, *measures)
+
+
+def by_field(function, *records):
+    """Apply a function to each field of these records, and of the records within them."""
+    if not isinstance(records[0], tuple):
+        return function(*records)
+    return type(records[0])(*(by_field(function, *each) for each in zip(*records, strict=True)))
 
 
 def take(measures, chosen):
-    return Measures(*(field[np.asarray(chosen)] for field in measures))
+    return by_field(lambda field: field[np.asarray(chosen)], measures)
+
+
+def log_right(cases, chances):
+    """Return the log probability that k lies in each case's accepted range."""
+    counts = np.arange(chances.shape[1])
+    accepted = (counts >= cases[["low"]].values) & (counts <= cases[["high"]].values)
+    return np.log(np.vecdot(chances, accepted) + MISLABELLED)
 
 
 def fit(cases, measures, start):
-    """Maximise the weighted likelihood that k lies in each case's accepted range."""
-    counts = np.arange(measures.detectable.shape[1] + 1)
-    accepted = (counts >= cases[["low"]].values) & (counts <= cases[["high"]].values)
-    weights = cases["weight"].values
+    """Maximise the weighted likelihood, with the gradients' outer products for its curvature."""
+    weights, values, steps = cases["weight"].values, np.array(start), 1e-5 * np.eye(len(start))
 
-    def loss(values):
-        right = np.vecdot(marginals(measures, Coefficients(*values))[0], accepted)
-        return np.square(values / PRIOR_SD).sum() / 2 - weights @ np.log(right + MISLABELLED)
+    def each(values):
+        return log_right(cases, marginals(measures, Coefficients(*values))[0])
 
-    return Coefficients(*minimize(loss, np.array(start), method="BFGS", tol=1e-2).x)
+    def height(values):
+        return weights @ each(values) - values @ values / PRIOR_SD**2 / 2
+
+    while True:
+        slopes = (np.array([each(values + step) for step in steps]) - each(values)) / steps.max()
+        curvature = slopes * weights @ slopes.T + np.eye(len(values)) / PRIOR_SD**2
+        move = np.linalg.solve(curvature, slopes @ weights - values / PRIOR_SD**2)
+        best = max((values + share * move for share in (1, 0.4, 0.1, 0)), key=height)
+        if height(best) < height(values) + SETTLED:
+            return Coefficients(*best)
+        values = best
+
+
+def shrunk(fitted, share):
+    """Scale the weights of k scales, which leaves their order and changes how sure they are."""
+    return fitted._replace(
+        **{name: share * getattr(fitted, name) for name in ScaleStructure._fields}
+    )
 
 
 def cross_validated(cases, measures, start):
-    """Return P(k) for each case, from a fit to the folds that hold none of its source."""
-    folds = cases["source"].factorize()[0] % FOLDS
-    chances = np.zeros((len(cases), measures.detectable.shape[1] + 1))
-    for held in (folds == fold for fold in range(FOLDS)):
-        fitted = fit(cases[~held], take(measures, ~held), start)
-        chances[held] = marginals(take(measures, held), fitted)[0]
-    return chances
+    """Return P(k) for each case from a fit to other folds, and the share that shrinks the fits.
+
+    A few dozen instruments, beside tidy simulations, make a fit too sure of the next instrument.
+    At this share, held-out questionnaires are right as often as is stated.
+    """
+    units = cases["source"].mask(cases["kind"].isin(SIMULATED), cases["name"])
+    folds = [units.factorize()[0] % FOLDS == fold for fold in range(FOLDS)]
+    fits = [fit(cases[~held], take(measures, ~held), start) for held in folds]
+    weights = cases["weight"] * cases["kind"].isin([*QUESTIONNAIRES, "uneven_scales"])
+
+    def predicted(share):
+        chances = np.zeros((len(cases), measures.detectable.shape[1] + 1))
+        for held, fitted in zip(folds, fits, strict=True):
+            chances[held] = marginals(take(measures, held), shrunk(fitted, share))[0]
+        return chances
+
+    def excess(share):
+        found = judged(cases, predicted(share))
+        return weights @ (found["stated"] - found["right"])
+
+    share = brentq(excess, 0.3, 3, xtol=0.01)
+    return predicted(share), share
 
 
 def judged(cases, chances):
     sets = pd.Series([set(smallest_set(each, 0.9).tolist()) for each in chances])
     ranges = map(range, cases["low"], cases["high"] + 1)
-    cases = cases.assign(k=chances.argmax(axis=1), stated=chances.max(axis=1), set=sets)
+    cases = cases.assign(k=list(map(np.argmax, chances)), stated=list(map(max, chances)), set=sets)
     return cases.assign(
         right=cases["k"].between(cases["low"], cases["high"]),
         covered=[not found.isdisjoint(each) for found, each in zip(sets, ranges, strict=True)],
@@ -155,14 +196,14 @@ def print_peers(cases, arguments):
     counts = pd.concat(
         pd.DataFrame(cached(peers_counts, kind, arguments), cases.index[cases["kind"] == name])
         for kind in KINDS
-        if (name := kind.__name__) in PEERS
+        if (name := kind.__name__) in QUESTIONNAIRES
     )
     of_kind = dict(list(cases.groupby("kind")))
     published = pd.read_csv(arguments.data / "questionnaires/peers.csv", index_col="id")
     published = published.loc[of_kind["whole"]["name"]].set_axis(of_kind["whole"].index)
     rows = [*against(of_kind["whole"], published.add_suffix(" (R)"), "whole")]
-    for label, some in {name: of_kind[name] for name in PEERS}.items():
-        rows += against(some, counts, label)
+    for label in QUESTIONNAIRES:
+        rows += against(of_kind[label], counts, label)
     rows += against(cases[cases["is_long"]], counts[["ega", "ega_louvain"]], "five scales or more")
     print_table(rows, title="Beside the peers")
 
@@ -208,9 +249,12 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     cases, measures = load(arguments)
     fitted = fit(cases, measures, FITTED)
-    both = pd.DataFrame({"in the source": FITTED, "refitted": fitted}, Coefficients._fields)
-    print_table(both.round(2).rename_axis("coefficient"), title="Coefficients")
-    cases = judged(cases, cross_validated(cases, measures, fitted))
+    chances, share = cross_validated(cases, measures, fitted)
+    both = pd.DataFrame(
+        {"in the source": FITTED, "refitted": shrunk(fitted, share)}, FITTED._fields
+    )
+    print_table(both.round(2).rename_axis("coefficient"), title=f"Coefficients, at {share:.2f}")
+    cases = judged(cases, chances)
     groups = dict(list(cases.groupby("kind", sort=False)))
     groups["whole and sets"] = cases[cases["kind"].isin(QUESTIONNAIRES)]
     rows = [{"data": name} | calibration(each) for name, each in groups.items()]

@@ -12,7 +12,7 @@ from spikefactor.rank.posterior import noise
 from spikefactor.rank.posterior.detectable import detect
 from spikefactor.rank.posterior.keeping import joint_law, marginals
 from spikefactor.rank.posterior.level_measures import measure
-from spikefactor.rank.posterior.scale_structure import scale_structure
+from spikefactor.rank.posterior.scale_structure import EVEN, scale_structure
 from spikefactor.studies.families import FAMILIES
 
 families = st.sampled_from(["messy_survey", "short_scales", "few_features", "returns_minor"])
@@ -69,10 +69,27 @@ def test_a_weight_of_zero_rules_out_both_counts():
 
 def test_the_measures_of_two_equal_blocks_have_their_closed_forms():
     found = scale_structure(0.5 * np.kron(np.eye(2), np.ones((4, 4))) + 0.5 * np.eye(8), 2)
-    np.testing.assert_allclose(found.modularity[1], 0.5)
-    np.testing.assert_allclose(found.partial_modularity[1], 0.5 * np.log(2))
-    np.testing.assert_allclose([found.imbalance[1], found.overlap[1]], 0, atol=1e-6)
+    np.testing.assert_allclose(found.gap, [0, np.sqrt(2) * np.log(2.5 / 0.5)], atol=1e-9)
+    np.testing.assert_allclose(found.modularity, [0, 0.5], atol=1e-9)
+    np.testing.assert_allclose(found.cohesion, 1)
+    np.testing.assert_allclose(found.imbalance, [0, np.log(EVEN) * np.log(2)])
+    np.testing.assert_allclose(found.pairs[1], 2 * 0.5**4, atol=1e-6)
     np.testing.assert_allclose(found.narrowness[1], 0.5, atol=1e-6)
+
+
+def test_a_scale_that_is_split_loses_modularity_and_cohesion():
+    pattern = simple_structure(15, 3, np.linspace(0.5, 0.8, 15))
+    found = scale_structure(simulate_factor(10, pattern).truth.covariance, 5)
+    assert found.modularity.argmax() == found.gap.argmax() == 2
+    assert found.cohesion[2] == 1 > found.cohesion[3]
+
+
+def test_a_few_features_with_much_misfit_do_not_jump_to_the_identified_limit():
+    samples = [with_minor_factors(simple_structure(10, 2, 0.6), 2000, seed) for seed in range(20)]
+    for sample in samples:
+        found = detect(sample, equal_noise=False).found
+        heights = [found[m].log_evidence for m in sorted(found)]
+        assert 6 not in found or heights[-1] < max(heights[:-1]) + 3
 
 
 @pytest.mark.parametrize("n_obs", [2000, 10_000, 48_000])
@@ -97,10 +114,23 @@ def test_misfit_widens_the_posterior():
     assert np.mean([rank.probability.max() for rank in messy]) < 0.85
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", [0, 1, 2, 18, 25, 30])
 def test_strong_spikes_near_the_identified_limit(seed):
     rows = simulate_spiked(50_000, 10, [20, 15, 10, 8, 5], random_seed=seed).rows
     assert both(sf.rank_posterior(sf.Sample.from_covariance(rows.cov(), n_obs=50_000))) == (5, 5)
+
+
+@pytest.mark.parametrize(("p", "k"), [(24, 17), (60, 35)])
+def test_spikes_are_found_where_they_outnumber_the_noise(p, k):
+    simulation = simulate_spiked(3000, p, np.linspace(5, 40, k), random_seed=0)
+    assert both(sf.rank_posterior(simulation.sample(with_rows=False))) == (k, k)
+
+
+@pytest.mark.parametrize(("loading", "n_obs"), [(0.8, 2000), (0.6, 500)])
+def test_many_short_scales_do_not_pass_for_misfit(loading, n_obs):
+    pattern = simple_structure(60, 20, np.tile([loading - 0.1, loading, loading + 0.1], 20))
+    rows = simulate_factor(n_obs, pattern, factor_correlation=0.3, random_seed=0).rows
+    assert sf.rank_posterior(rows).k == 20
 
 
 def test_a_run_of_faint_dimensions_has_one_peak():

@@ -21,30 +21,35 @@ from spikefactor.rank.posterior.level_measures import Measures
 
 # A probability this small is rounding.
 ROUNDING = 1e-12
+# Measures on more features are surer, so their weights grow with this power of the number, from a
+# usual one. It is half the power for independent features, since a scale's items err together.
+LENGTH_POWER, USUAL_LENGTH = 0.25, 25
 
 
 class Coefficients(NamedTuple):
     """The fitted numbers. docs/choosing-k.md shows where each enters."""
 
-    # The log weight of k scales, for each unit of a measure.
-    salience: float = 7.4
-    modularity: float = 9.8
-    partial_modularity: float = 3.7
-    imbalance: float = -4.6
-    overlap: float = -2.9
+    # The log weight of k scales, for each unit of each measure in `ScaleStructure`.
+    gap: float = 1.6
+    salience: float = 6.4
+    narrowness: float = -3.4
+    pairs: float = -0.8
+    modularity: float = 6.6
+    cohesion: float = 6.9
+    imbalance: float = -1.22
     # The threshold on the log gain has a logistic law with this centre and this steepness.
-    threshold: float = -2.91
-    steepness: float = 6.0
+    threshold: float = -2.85
+    steepness: float = 4.4
     # The log odds of the scales against the clean reading, and what each sign adds to them.
-    scales: float = -6.7
-    scales_items: float = 8.5
-    scales_misfit: float = 11.6
-    scales_faintness: float = 5.0
-    scales_narrowness: float = 16.9
-    scales_modularity: float = 4.4
+    scales: float = -9.6
+    scales_items: float = 10.4
+    scales_misfit: float = 15.1
+    scales_faintness: float = 6.2
+    scales_narrowness: float = 17.9
+    scales_modularity: float = 14.1
     # The same for the axes.
-    axes: float = -7.4
-    axes_fading: float = 3.1
+    axes: float = -9.0
+    axes_fading: float = 3.7
 
 
 FITTED = Coefficients()
@@ -59,7 +64,7 @@ def marginals(
     """
     detectable = measures.detectable
     scales, detectable_by_scales = _as_scales(measures, by)
-    clean_share, scales_share, axes_share = _shares(measures, by, scales, minor_odds)
+    clean_share, scales_share, axes_share = _shares(measures, by, minor_odds)
     kept = clean_share * detectable + scales_share * scales + axes_share * _as_axes(measures, by)
     detectable = detectable + scales_share * (detectable_by_scales - detectable)
     nothing = np.asarray(measures.nothing)[..., None]
@@ -98,13 +103,9 @@ def joint_law(measures: Measures, allowed: np.ndarray, *, minor_odds: float) -> 
 
 def _as_scales(measures: Measures, by: Coefficients) -> tuple[Array, Array]:
     """Return both marginals of a law that is proportional to P(m) times the weight of k ≤ m."""
-    scores = (
-        by.salience * measures.salience
-        + by.modularity * measures.modularity
-        + by.partial_modularity * measures.partial_modularity
-        + by.imbalance * measures.imbalance
-        + by.overlap * measures.overlap
-    )
+    structure = measures.structure._asdict()
+    scores = sum(getattr(by, name) * values for name, values in structure.items())
+    scores *= (np.asarray(measures.n_features)[..., None] / USUAL_LENGTH) ** LENGTH_POWER
     reach = _at_least(measures.detectable)
     scores = np.where(reach > 0, scores, -np.inf)
     weights = np.exp(scores - scores.max(axis=-1, keepdims=True))
@@ -119,7 +120,7 @@ def _as_axes(measures: Measures, by: Coefficients) -> Array:
     return -np.diff(at_least, append=0) / at_least[..., :1]
 
 
-def _shares(measures: Measures, by: Coefficients, scales: Array, minor_odds: float) -> Array:
+def _shares(measures: Measures, by: Coefficients, minor_odds: float) -> Array:
     """Return the probabilities of the clean, scales and axes readings."""
     detectable = measures.detectable
     misfit = 1 - np.vecdot(detectable, measures.exact)
@@ -128,8 +129,8 @@ def _shares(measures: Measures, by: Coefficients, scales: Array, minor_odds: flo
         + by.scales_items * measures.are_items
         + by.scales_misfit * misfit
         + by.scales_faintness * np.vecdot(detectable, measures.faintness)
-        + by.scales_narrowness * np.vecdot(detectable, measures.narrowness)
-        + by.scales_modularity * np.vecdot(scales, measures.partial_modularity)
+        + by.scales_narrowness * np.vecdot(detectable, measures.structure.narrowness)
+        + by.scales_modularity * measures.structure.modularity.max(axis=-1)
     )
     # Dimensions fade out if they span many sizes and end in misfit or near the detection limit.
     ends_low = misfit + np.vecdot(detectable, np.exp(measures.faintness))

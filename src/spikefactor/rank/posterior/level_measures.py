@@ -32,13 +32,13 @@ class Measures(NamedTuple):
     spread
         The log of the first dimension's strength over that of dimension m.
     faintness
-        The log of the detection limit over the strength of dimension m.
+        The log of the detection limit, with no more than ample rows, over dimension m's strength.
     gain
         The log of axis k's held-out gain, over the sampling error of k axes.
-    salience, modularity, partial_modularity, imbalance, overlap, narrowness
-        As in `ScaleStructure`, or zero unless the features `may_be_scales`.
-    may_be_scales
-        Whether there are few enough features for a questionnaire.
+    structure
+        How much each count looks like scales. It is zero unless the features `may_be_scales`.
+    n_features, may_be_scales
+        How many features there are, and whether they are few enough features for a questionnaire.
     are_items
         Whether the rows show that the features are answers on a bounded scale.
     """
@@ -49,12 +49,8 @@ class Measures(NamedTuple):
     spread: Array
     faintness: Array
     gain: Array
-    salience: Array
-    modularity: Array
-    partial_modularity: Array
-    imbalance: Array
-    overlap: Array
-    narrowness: Array
+    structure: ScaleStructure
+    n_features: Any
     may_be_scales: Any
     are_items: Any
 
@@ -69,7 +65,8 @@ def measure(sample: Sample, detection: Detection) -> Measures:
         strengths = found.spikes.typical
         exact[m - 1] = found.exact_chance * (m < noise.largest_k)
         spread[m - 1] = np.log(strengths[0] / strengths[-1])
-        faintness[m - 1] = np.log(np.sqrt(noise.size / found.dof) / strengths[-1])
+        limit = np.sqrt(noise.size * (1 / found.dof + 1 / noise.unit / AMPLE_ROWS))
+        faintness[m - 1] = np.log(limit / strengths[-1])
     may_be_scales = not noise.is_wide and noise.p <= MOST_ITEMS
     structure = ScaleStructure(*np.zeros((len(ScaleStructure._fields), top)))
     if may_be_scales:
@@ -81,7 +78,8 @@ def measure(sample: Sample, detection: Detection) -> Measures:
         spread,
         faintness,
         _gains(noise, top),
-        *structure,
+        structure,
+        noise.p,
         may_be_scales,
         may_be_scales and has_bounded_items(sample),
     )
