@@ -1,6 +1,7 @@
 """How often 90% intervals for a factor model hold the truth, and its test rejects it.
 
-The first part varies the rows' law at N = 500 and p = 12. The second varies the kind of sample.
+The first part varies the rows' distribution at N = 500 and p = 12.
+The second varies the kind of sample.
 """
 
 import argparse
@@ -16,13 +17,19 @@ from spikefactor.factor.rotation.alignment import align
 
 LEVEL = 0.9
 LOADINGS = simple_structure(12, 3, np.tile([0.8, 0.7, 0.6, 0.5], 3))
-ROWS = {"Gaussian": {}, "skewed": {"distribution": "skewed"}, "Student-t, 9 df": {"df": 9}}
+ROWS = {
+    "Gaussian": {},
+    "skewed": {"distribution": "skewed"},
+    "Student-t, 9 df": {"df": 9},
+    "loadings of 0.5, N = 100": {"n_obs": 100, "loadings": simple_structure(30, 3, 0.5)},
+}
 NAMES = ["loadings", "factor_correlation", "uniquenesses"]
 BOOTSTRAP_REPLICATES = 100
 
 
 def scenario(options, rng):
-    return simulate_factor(500, LOADINGS, factor_correlation=0.3, random_seed=rng, **options)
+    options = {"n_obs": 500, "loadings": LOADINGS, "factor_correlation": 0.3} | options
+    return simulate_factor(**options, random_seed=rng)
 
 
 def intervals(method, kind, sample, truth):
@@ -69,6 +76,7 @@ def heavy(rows, rng):
 
 
 WIDER = simple_structure(48, 3, np.tile([0.8, 0.7, 0.6, 0.5], 12))
+BINARY = simple_structure(24, 3, 0.7)
 SAMPLES = {
     "40 clusters of 25, ICC 0.3": (LOADINGS, lambda rng: clustered(LOADINGS, 40, 25, 0.3, rng)),
     "200 clusters of 4, ICC 0.5": (LOADINGS, lambda rng: clustered(LOADINGS, 200, 4, 0.5, rng)),
@@ -81,6 +89,14 @@ SAMPLES = {
     "missing at random, p = 48": (
         WIDER,
         lambda rng: Sample.from_rows(with_missing(draw(1000, WIDER, rng), rng)),
+    ),
+    "shrunk, p = 48": (
+        WIDER,
+        lambda rng: Sample.from_rows(with_missing(draw(1000, WIDER, rng), rng), gaps="shrink"),
+    ),
+    "24 rare binary items, N = 300": (
+        BINARY,
+        lambda rng: Sample.from_rows(1 * (draw(300, BINARY, rng) > np.linspace(0, 1.3, 24))),
     ),
     "Student-t, p = 48": (
         WIDER,
@@ -113,9 +129,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--replicates", type=int, default=300)
     parser.add_argument("--workers", type=int)
-    parser.add_argument("--only", choices=["laws", "samples"])
+    parser.add_argument("--only", choices=["distributions", "samples"])
     arguments = parser.parse_args()
-    if arguments.only != "laws":
+    if arguments.only != "distributions":
         title = (
             f"Coverage of MDFA's {LEVEL:.0%} intervals for loadings, and size of the test of fit"
         )

@@ -86,12 +86,12 @@ def _from_moments(stack: Array, pairs: Array) -> Callable[..., tuple[Array, Arra
 
 def geomin(stack: Array, delta: float) -> Objective:
     """Return Q = Σ_i (Π_b (λ²_ib + δ))^(1/k) (Yates 1987; Browne 2001)."""
-    mean = np.full((stack.shape[2], 1), 1 / stack.shape[2])
 
     def objective(places: NDArray[np.intp], transforms: Array) -> tuple[Array, Array, Array]:
         pattern = _pick(stack, places) @ transforms
         squares = pattern * pattern
         weights = squares + delta
+        mean = np.full((stack.shape[2], 1), 1 / stack.shape[2], pattern.dtype)
         rows = np.exp(np.log(weights) @ mean)
         np.divide(2 * mean[0] * rows, weights, out=weights)
         curvature = squares.mT @ weights

@@ -25,6 +25,8 @@ ENTRIES_AT_ONCE = 100_000
 FEWEST_AT_ONCE = 8
 # Of searches whose criteria agree to this share the first is taken, so that rounding has no say.
 TIE = 1e-11
+# From this many loadings the restarts, which only have to be ranked, run in single precision.
+LARGE = 4000
 PARAMETERS = ("gamma", "delta", "power")
 SETTINGS = ("oblique", "normalize", "restarts", *PARAMETERS)
 
@@ -195,7 +197,7 @@ def _optimize(
     if starts is None:
         starts = _starts(stack, rotation.restarts, random_seed)
         tried = descend(
-            objective,
+            _in_single_precision(working, rotation) if stack[0].size > LARGE else objective,
             places.repeat(starts.shape[1]),
             starts.reshape(-1, k, k),
             oblique=rotation.oblique,
@@ -209,6 +211,15 @@ def _optimize(
     if rotation.power:
         transforms = transforms @ _promax(stack @ transforms, rotation.power)
     return transforms, converged
+
+
+def _in_single_precision(stack: Array, rotation: Rotation) -> criteria.Objective:
+    objective = rotation.criterion(stack.astype(np.float32), rotation)
+
+    def rounded(places: NDArray[np.intp], transforms: Array) -> Any:
+        return [each.astype(float) for each in objective(places, transforms.astype(np.float32))]
+
+    return rounded
 
 
 def _starts(stack: Array, restarts: int, random_seed: Seed) -> Array:
