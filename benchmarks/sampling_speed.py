@@ -1,6 +1,6 @@
 """Effective draws a second, and the wait for the first 400, against textbook PyMC and MCMCpack.
 
-    python benchmarks/sampling_speed.py [--data FOLDER]
+    python benchmarks/sampling_speed.py [--data FOLDER] [--release SRC]
 
 ESS is the smallest bulk ESS over the uniquenesses and the entries of ΛΛᵀ. The rate divides it by
 processor time: the peers' sampling alone, against our whole call from the rows to aligned and
@@ -8,6 +8,9 @@ checked draws. The wait is that of a new process, imports and compiling included
 shape that its cache has not seen. A peer that falls short of 400 effective draws has its
 sampling time scaled up to reach them, at no further cost in compiling. With the Big Five items
 the peers take several minutes.
+
+`--release` compares with another checkout's source in place of the peers: the processor time of a
+whole call at the defaults, once everything is imported and compiled.
 """
 
 import argparse
@@ -17,11 +20,12 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from timing import print_table, run_r
+from timing import best_time, print_table, run_r
 
 import spikefactor as sf
 
@@ -85,6 +89,45 @@ def child(method, path, k):
     print(json.dumps(found | {"ess": smallest_ess(common, unique.values)}))
 
 
+def calls(folder):
+    """Print the seconds of each kind of call that release 0.1.0 had."""
+    tests = sf.datasets.holzinger_swineford()
+    data = {"Holzinger-Swineford": (tests, 4)}
+    if folder:
+        items = pd.read_csv(folder / "big_five.csv").iloc[:, :25]
+        data |= {"Big Five": (items.dropna(), 5)}
+    for name, (rows, k) in list(data.items()):
+        chances = np.random.default_rng(0).random(rows.shape)
+        data |= {
+            f"{name}, {it:.0%} missing": (rows.mask(chances < it), k) for it in (0.01, 0.05, 0.2)
+        }
+
+    def seconds(rows, k, build=sf.models.factor, **options):
+        def call():
+            sf.sample_posterior(build(rows, k), progressbar=False, **options)
+
+        return best_time(call, repeats=2, clock=time.process_time)
+
+    found = {}
+    for name, (rows, k) in data.items():
+        found[name] = seconds(rows, k)
+        if "missing" not in name:
+            found[f"{name}, data="] = seconds(rows, k, data=rows)
+    found["Spiked"] = seconds(tests, 4, sf.models.spiked)
+    found["Student-t"] = seconds(tests, 4, partial(sf.models.factor, likelihood="student"))
+    print(json.dumps(found))
+
+
+def against_release(folder, release):
+    command = [sys.executable, __file__, "--calls", *["--data", str(folder)] * bool(folder)]
+    table = pd.DataFrame()
+    for name, source in {"here": {}, "release": {"PYTHONPATH": release}}.items():
+        done = subprocess.run(command, env=os.environ | source, capture_output=True, check=True)
+        table[name] = pd.Series(json.loads(done.stdout.splitlines()[-1]))
+    table["ratio"] = table["here"] / table["release"]
+    print_table(table.rename_axis("call"), title="Core seconds of a call")
+
+
 def in_new_process(method, rows, k, cache):
     path = Path(cache, "rows.csv")
     rows.to_csv(path, index=False)
@@ -136,5 +179,14 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="folder with big_five.csv")
     parser.add_argument("--child", nargs=3, help=argparse.SUPPRESS)
+    parser.add_argument("--calls", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--release", help="the src folder of another checkout")
     arguments = parser.parse_args()
-    child(*arguments.child) if arguments.child else main(arguments.data)
+    if arguments.child:
+        child(*arguments.child)
+    elif arguments.calls:
+        calls(arguments.data)
+    elif arguments.release:
+        against_release(arguments.data, arguments.release)
+    else:
+        main(arguments.data)

@@ -45,7 +45,7 @@ SQUARE = {"implied_precision", "bures_distance", "gelbrich_distance", "average_c
 LARGEST_SQUARE = 5000
 PUBLIC = ("", ".factor", ".models", ".plots", ".posterior", ".report")
 # Their cost does not depend on a data set.
-FREE_OF_DATA = {"largest_k", "plot_study", "triangular_normal"}
+FREE_OF_DATA = {"largest_k", "plot_study", "triangular_normal", "horseshoe"}
 
 
 class Case:
@@ -86,6 +86,10 @@ class Case:
     levels = cached_property(lambda c: sf.compare_levels(c.sample, posterior=c.rank))
     model = cached_property(lambda c: sf.models.factor(c.sample, c.k))
     draws = cached_property(lambda c: sf.sample_posterior(c.model, progressbar=False))
+    pattern = cached_property(lambda c: {name: it for name, it in c.key.items() if len(it) > 2})
+    confirmed = cached_property(
+        lambda c: sf.sample_posterior(sf.models.factor(c.sample, pattern=c.pattern))
+    )
     comparison = cached_property(lambda c: sf.compare_estimates(c.draws, c.fit))
     check = cached_property(lambda c: sf.check_model(c.draws, c.sample))
     matrices = cached_property(
@@ -186,6 +190,13 @@ CALLS = {
             for name in ("factor", "spiked", "semiparametric", "copula")
         },
         "predict": lambda draws, rows: sf.predict(draws, rows),
+        "sample_posterior pattern": lambda sample, pattern: sf.sample_posterior(
+            sf.models.factor(sample, pattern=pattern), progressbar=False
+        ),
+        "confirmatory_fit": lambda confirmed: repr(sf.confirmatory_fit(confirmed)),
+        "compare_invariance": lambda rows, pattern: sf.compare_invariance(
+            rows, pattern, np.arange(len(rows)) % 2
+        ),
         "health_of": lambda draws: posterior.health_of(draws),
         "aligned_posterior": lambda draws: posterior.aligned_posterior(draws),
         "compare_estimates": lambda draws, fit: sf.compare_estimates(draws, fit),

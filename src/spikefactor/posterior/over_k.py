@@ -37,10 +37,12 @@ type Builder = Callable[..., pm.Model]
 
 # Importance sampling for a left-out row is unreliable past this Pareto shape (Vehtari et al. 2024).
 LARGEST_PARETO_SHAPE = 0.7
+# Weights whose effective number is this share of the draws need no smoothing.
+EVEN_WEIGHTS = 0.75
 # The average leaves out the values of k that together hold less than one less this.
 AVERAGED_MASS = 0.99
-# However unlikely a k is, its chains are long enough to be checked.
-SHORTEST_CHAIN = 100
+# An unlikely k gets fewer chains, since each must be tuned, and be this long to be checked.
+SHORTEST_CHAIN = 250
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -135,20 +137,32 @@ def compare_ranks(
     return RankComparison(table, choices, tuple(notes))
 
 
-def pointwise_loo(log_likelihood: xr.Dataset) -> tuple[Array, Array]:
-    """Return each row's leave-one-out log-density and its Pareto shape, by ArviZ's PSIS."""
-    return array_stats.loo(stacked(log_likelihood["rows"]).T[:, None])[:2]
+def pointwise_loo(log_likelihood: xr.Dataset) -> tuple[Array, np.ndarray]:
+    """Return each row's leave-one-out log-density, and whether that is unreliable.
+
+    It is the harmonic mean of the row's densities. Where a few draws would dominate that mean, its
+    weights are smoothed by ArviZ's PSIS, which takes a hundred times as long.
+    """
+    values = stacked(log_likelihood["rows"])
+    lowest = values.min(axis=0)
+    weights = np.exp(lowest - values)
+    means, shapes = weights.mean(axis=0), np.zeros(len(lowest))
+    densities = lowest - np.log(means)
+    is_uneven = np.vecdot(weights.T, weights.T) / len(weights) > means**2 / EVEN_WEIGHTS
+    if is_uneven.any():
+        densities[is_uneven], shapes[is_uneven] = array_stats.loo(values.T[is_uneven, None])[:2]
+    return densities, shapes > LARGEST_PARETO_SHAPE
 
 
 def loo_columns(pointwise: Array) -> dict[str, Array]:
-    """Compare models, given the density and the Pareto shape of each left-out row under each."""
-    densities, shapes = pointwise[:, 0], pointwise[:, 1]
+    """Compare models, given the `pointwise_loo` of each."""
+    densities, is_unreliable = pointwise[:, 0], pointwise[:, 1] > 0
     gaps = densities - densities[densities.sum(axis=1).argmax()]
     return {
         "elpd_loo": densities.sum(axis=1),
         "loo_gap": gaps.sum(axis=1),
         "loo_gap_error": gaps.std(axis=1) * np.sqrt(gaps.shape[1]),
-        "unreliable_rows": (shapes > LARGEST_PARETO_SHAPE).sum(axis=1),
+        "unreliable_rows": is_unreliable.sum(axis=1),
     }
 
 
@@ -201,7 +215,9 @@ def average_covariance(
         effort = effort_of(sampler, draws)
         # Each k is sampled for its share of the draws, and must give that share of the ESS.
         count = round(weight * (draws or Effort().draws) * Effort().chains)
-        effort = effort._replace(draws=max(math.ceil(count / effort.chains), SHORTEST_CHAIN))
+        chains = int(np.clip(count // SHORTEST_CHAIN, 1, effort.chains))
+        length = max(math.ceil(count / chains), min(SHORTEST_CHAIN, effort.draws))
+        effort = effort._replace(chains=chains, draws=length)
         run = run_sampler(sampler, effort, rng, 0)
         health = run.health._replace(ess_limit=weight * run.health.ess_limit)
         notes += [Note(advice.kind, f"k = {k}: {advice}") for advice in health.advice()]

@@ -13,6 +13,8 @@ from spikefactor.posterior.rows.row_law import Law
 # A row of a series counts this much less for the volatility with each step away, as in
 # RiskMetrics. The fitted volatility counts as this many rows.
 DECAY, FITTED_ROWS = 0.94, 1.0
+# Ordinal answers cost ten times as much to condition on, so only every so many draws are used.
+ORDINAL_THINNING = 4
 
 
 class Moments(NamedTuple):
@@ -27,9 +29,9 @@ class Moments(NamedTuple):
 
 def condition(law: Law, lower: Array, upper: Array) -> Moments:
     """Average over the draws, for rows whose values lie between bounds that are NaN if missing."""
+    seen = ObservedRows(lower) if np.array_equal(lower, upper, equal_nan=True) else None
+    law = law if seen else law.take(slice(None, None, ORDINAL_THINNING))
     count, (rows, columns) = len(law.df), np.nonzero(np.isnan(lower))
-    is_exact = np.array_equal(lower, upper, equal_nan=True)
-    seen = ObservedRows(lower) if is_exact else None
     # Rows with one pattern of missing values share their variances, unless values are intervals.
     pattern_of = seen.pattern_of if seen else np.arange(len(lower))
     densities = np.full(len(lower), -np.inf)
