@@ -15,6 +15,8 @@ from spikefactor.datasets import simple_structure, simulate_factor
 from spikefactor.notes import Kind, notes_in_attrs
 from spikefactor.posterior import aligned_posterior, health_of, log_evidence
 from spikefactor.posterior.chains.sampler import Sampler
+from spikefactor.posterior.over_k import pointwise_loo
+from spikefactor.report.methods_paragraph import of_sampling
 
 PATTERN = simple_structure(8, 2, [0.8] * 4 + [0.7] * 4)
 RNG = np.random.default_rng(0)
@@ -109,7 +111,7 @@ def test_the_horseshoes_draws_follow_its_density():
         (lambda it: pm.Potential("pull", it[0, 0]), (False, False, [False, True])),
         (
             lambda it: pm.Normal("y", it @ pm.Normal("b", shape=2), observed=np.ones(8)),
-            (False, False, [False, False]),
+            (True, True, [True, True]),
         ),
     ],
 )
@@ -118,6 +120,51 @@ def test_only_the_symmetries_that_a_model_has_are_used(addition, expected):
         addition(model["loadings"])
     [found] = Sampler(model).symmetries
     assert (found.rotates, found.permutes, found.flips.tolist()) == expected
+
+
+def test_the_factors_are_found_on_any_axis():
+    with pm.Model(coords=COORDS | {"outcome": range(2)}) as model:
+        loadings = pm.Normal("loadings", dims=DIMS[::-1])
+        slopes = pm.Normal("slopes", dims=("factor", "outcome"))
+        both = pt.concatenate([loadings.T, slopes.T])
+        models.FactorNormal("rows", both, 1, observed=np.c_[TABLE, SCORES])
+    [found] = Sampler(model).symmetries
+    assert found.rotates
+    assert found.axes == {"loadings": (0,), "slopes": (0,)}
+
+
+def test_pymc_computes_the_log_likelihood_under_a_users_lkj_prior():
+    with pm.Model() as model:
+        root = pm.LKJCorr("root", n=2, eta=1)
+        models.FactorNormal("rows", PATTERN, 0.4, 0, root @ root.T, observed=TABLE)
+    assert Sampler(model).size.k == 2
+    tree = az.from_dict({"posterior": {"root": np.eye(2)[None, None]}})
+    found = pm.compute_log_likelihood(tree, model=model, **quietly())["log_likelihood"]["rows"]
+    law = stats.multivariate_normal(cov=PATTERN @ PATTERN.T + 0.4 * np.eye(8))
+    np.testing.assert_allclose(found[0, 0], law.logpdf(TABLE))
+
+
+@pytest.mark.parametrize("name", ["df", "noise_variance", "factor_correlation", "root"])
+def test_an_added_variable_cannot_pass_for_a_part_of_the_model(name):
+    with models.factor(TABLE, 2) as model:
+        pm.HalfNormal(name)
+    with pytest.raises(sf.DataError, match=f"{name} would be read as a part"):
+        sf.sample_posterior(model)
+
+
+def test_variables_from_before_a_built_in_model_are_sampled_too():
+    with pm.Model() as model:
+        pm.Normal("earlier")
+        models.factor(TABLE, 2)
+    assert "earlier" in Sampler(model).graph.free
+
+
+def test_correlations_that_do_has_fixed_stay_in_the_draws():
+    phi, model = np.eye(2) / 2 + 0.5, models.factor(ROWS, pattern={"a": "x1:x4", "b": "x5:x8"})
+    sampler = Sampler(pm.do(model, {"factor_correlation": phi}))
+    np.testing.assert_allclose(
+        sampler.graph.derived(sampler.somewhere)["factor_correlation"], [phi]
+    )
 
 
 def test_a_users_model_is_aligned_and_a_second_of_its_kind_compiles_nothing():
@@ -137,6 +184,12 @@ def test_pm_sample_gives_draws_that_a_fit_is_compared_with(built_in):
     options = {"chains": 2, "cores": 1, "tune": 200, "progressbar": False, "random_seed": 0}
     trace = pm.sample(300, model=built_in[0], **options)
     assert sf.compare_estimates(trace, sf.fit_factors(ROWS, 2)).agree
+    with pytest.raises(sf.DataError, match="in which units"):
+        sf.predict(trace, ROWS, data=ROWS)
+    theirs = sf.predict(aligned_posterior(trace), ROWS[:5], data=ROWS)
+    ours = sf.predict(built_in[1], ROWS[:5])
+    np.testing.assert_allclose(theirs["log_density"], ours["log_density"], atol=0.1)
+    assert "NUTS" not in of_sampling([built_in[1]])
     for name in ("uniquenesses", "loadings"):
         expected = mean(built_in[1], name)
         np.testing.assert_allclose(mean(aligned_posterior(trace), name), expected, atol=0.02)
@@ -166,6 +219,8 @@ def test_loadings_that_only_share_a_dimension_are_each_aligned_and_then_matched(
     np.testing.assert_allclose(mean(tree, "y_loadings"), PATTERN[::-1, ::-1], atol=0.2)
     with pytest.raises(sf.DataError, match="several tables"):
         sf.predict(tree, TABLE)
+    with pytest.raises(sf.DataError, match="no one matrix"):
+        sf.plots.plot_intervals(tree)
 
 
 def test_a_large_likelihood_does_not_hide_a_prior_that_is_not_invariant():
@@ -233,6 +288,8 @@ def test_arviz_reads_our_posterior(built_in):
     tree = built_in[1]
     fewer = sf.sample_posterior(models.factor(ROWS, 1), data=ROWS, chains=2)
     assert az.compare({"two": tree, "one": fewer}).index[0] == "two"
+    theirs = az.loo(tree, pointwise=True).elpd_i
+    np.testing.assert_allclose(pointwise_loo(tree["log_likelihood"])[0], theirs, atol=0.01)
     assert len(az.psense_summary(tree, var_names="uniquenesses")) == 8
     assert stats.kstest(az.loo_pit(tree.sel(feature="x1"))["rows"], "uniform").pvalue > 0.05
     assert stats.kstest(az.loo_pit(tree)["rows"].values.ravel(), "uniform").pvalue > 0.05

@@ -1,5 +1,6 @@
 """PyMC distributions whose covariance is ΛΦΛᵀ + diag(u), with the factors integrated out."""
 
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from pymc.distributions.distribution import SymbolicRandomVariable
 from pymc.distributions.shape_utils import implicit_size_from_params, rv_size_is_none
 from pymc.logprob.abstract import _logprob
 from pymc.pytensorf import normalize_rng_param
+from pymc.util import get_transformed_name
 from pytensor.graph import Constant, Variable
 from pytensor.tensor.random.utils import normalize_size_param
 
@@ -92,6 +94,7 @@ class _OverRows(pm.Continuous):
             observed.tag.columns = getattr(table, "columns", None)
             _require_order(name, observed.tag.columns, kwargs.get("dims"))
         variable = super().__new__(cls, name, *args, observed=observed, **kwargs)
+        mend_transform_names()
         if observed is not None:
             _require_equal("features", rows=observed, loadings=variable.owner.inputs[2].mT)
         return variable
@@ -231,6 +234,19 @@ def _log_density(op: Any, values: Any, rng: Any, size: Any, *parameters: Any, **
     rows = value.reshape((-1, value.shape[-1]))
     flat: Any = row_density(loadings, noise, mu, correlation, nu, rows, pt.ones(rows.shape[:1]))
     return weights * flat.reshape(tuple(value.shape)[:-1])
+
+
+def mend_transform_names() -> None:
+    """Take the underscore out of the names of the present model's transforms, such as LKJCorr's.
+
+    `pm.compute_log_likelihood` cuts a name at its underscores, and would fail on those.
+    """
+    model = pm.modelcontext(None).root
+    for variable, transform in model.rvs_to_transforms.items():
+        if transform is not None and "_" in transform.name:
+            mended = model.rvs_to_transforms[variable] = copy(transform)
+            mended.name = transform.name.replace("_", "-")
+            model.rvs_to_values[variable].name = get_transformed_name(variable.name, mended)
 
 
 def factor_variables(model: pm.Model) -> list[Any]:

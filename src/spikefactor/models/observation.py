@@ -109,13 +109,15 @@ def observe(
     model.add_coord(dimension("obs"), row_labels(sample))
     options: dict[str, Any] = {"observed": sample.rows, "dims": (dimension("obs"), feature)}
     options["weights"] = likelihood_weights(sample)
-    law: Any = FactorNormal
-    if df is not None:
-        law, options["nu"], units = FactorStudentT, df, units * (1 - 2 / df) ** 0.5
+    # A Student-t law takes the scatter, which is less than its covariance.
+    units = units if df is None else units * (1 - 2 / df) ** 0.5
+    parameters = units[:, None] * loadings, units**2 * uniquenesses, centre, factor_correlation
     if groups is not None:
-        law, options = GroupedRows, {"nu": np.inf, "groups": groups} | options
-    scatter = units[:, None] * loadings, units**2 * uniquenesses
-    law("rows", *scatter, centre, factor_correlation, **options)
+        GroupedRows("rows", *parameters, nu=np.inf if df is None else df, groups=groups, **options)
+    elif df is None:
+        FactorNormal("rows", *parameters, **options)
+    else:
+        FactorStudentT("rows", *parameters, nu=df, **options)
 
 
 def has_free_mean(sample: Sample) -> bool:

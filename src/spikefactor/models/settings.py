@@ -10,7 +10,7 @@ import xarray as xr
 from pytensor.compile import SharedVariable, ViewOp
 from pytensor.graph import Constant, Variable
 
-from spikefactor.errors import DataError
+from spikefactor.errors import DataError, list_names
 from spikefactor.models.distributions import FactorStudentTRV, factor_variables
 from spikefactor.models.kernels.ops import kernel_argument
 from spikefactor.models.starts import Start
@@ -18,6 +18,11 @@ from spikefactor.notes import Note
 from spikefactor.numerics.arrays import Array
 
 COORDINATE = "spikefactor_settings"
+# Only some built-in models have these variables, and their posteriors are read by these names.
+RESERVED = frozenset(
+    {"df", "factor_correlation", "loadings", "noise_variance", "spikes", "uniquenesses"}
+    | {"mean_spread", "raw_intercepts", "raw_sd", "root", "rows"}
+)
 
 
 class OwnSampler(NamedTuple):
@@ -44,8 +49,8 @@ class Settings(NamedTuple):
     be shown standardised and obliquely rotated. `starts` are the optima of its likelihood. If it
     `has_default_priors`, those of `add_parameters`, it is sampled straight from the kernels, with
     the kernel and data of its `potential` where it observes nothing. `fingerprint` identifies the
-    graph that it had. `preprocessing` lets `predict` read new rows, and a confirmatory model has
-    its `design`.
+    graph that it had, and `names` are its variables then. `preprocessing` lets `predict` read new
+    rows, and a confirmatory model has its `design`.
     """
 
     kind: str
@@ -58,6 +63,7 @@ class Settings(NamedTuple):
     has_default_priors: bool = False
     potential: tuple[Callable[..., Any], tuple[str, ...]] | None = None
     fingerprint: str = ""
+    names: frozenset[str] = frozenset()
     preprocessing: xr.Dataset | None = None
     design: Any = None
 
@@ -97,16 +103,26 @@ def open_model(coords: dict[str, Any]) -> pm.Model:
 
 
 def write_settings(model: pm.Model, settings: Settings) -> None:
-    """Store the settings in a model that is complete."""
-    label = _Label(settings.kind)
-    label.settings = settings._replace(fingerprint=fingerprint(model))
+    """Store the settings in a model that is complete.
+
+    One that the user had opened may hold other variables already, and so counts as changed.
+    """
+    label, is_users = _Label(settings.kind), pm.Model.get_context(error_if_none=False) is model
+    built = "" if is_users else fingerprint(model)
+    label.settings = settings._replace(fingerprint=built, names=frozenset(model.named_vars))
     model.add_coord(model.name_for(COORDINATE), [label])
 
 
 def read_settings(model: pm.Model) -> Settings:
     """Return a model's settings, or refuse one that has no factor model in it."""
     if isinstance(model, pm.Model) and COORDINATE in model.coords:
-        return model.coords[COORDINATE][0].settings
+        settings = model.coords[COORDINATE][0].settings
+        if taken := sorted(RESERVED.intersection(model.named_vars) - settings.names):
+            raise DataError(
+                f"In a built-in model, {list_names(taken)} would be read as a part of the factor "
+                "model. Give what you added another name."
+            )
+        return settings
     if not (isinstance(model, pm.Model) and (laws := factor_variables(model))):
         raise DataError(
             "This is no factor model. Build one with models.factor(data, k), or on "

@@ -188,6 +188,11 @@ def _intervals(
         )
     from spikefactor.posterior.draw_summary import summarise
 
-    summary = summarise(result["posterior"].dataset["loadings"])
+    if (loadings := result["posterior"].dataset.get("loadings")) is None or loadings.ndim != 4:
+        raise DataError(
+            "The posterior has no one matrix named loadings. Take one group with "
+            "posterior.one_group, or draw a variable of your own with arviz.plot_forest."
+        )
+    summary = summarise(loadings)
     mean, lower, upper = (summary[name].to_pandas() for name in ("mean", "lower", "upper"))
     return mean, lower, upper, f"Posterior mean, with {summary.attrs['ci_prob']:.0%} interval"

@@ -78,7 +78,7 @@ def size_of(model: pm.Model) -> Size:
     else:
         shape = structure_of(factor_variables(model)[0])[0].shape
         p, k = map(int, constant_fold(with_data_fixed(list(shape))))
-    if "root" in model.named_vars:
+    if "root" in settings.names:
         return Size(settings.likelihood, p, k, len(datum(model, "root")))
     tables = [model.rvs_to_values[it] for it in factor_variables(model) if it in model.observed_RVs]
     if not tables or tables[0].ndim != 2:

@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 from arviz_stats.base import array_stats
 
+from spikefactor.errors import DataError
 from spikefactor.notes import Kind, Note
 from spikefactor.numerics.arrays import DEFAULT_SEED, Array
 from spikefactor.posterior.draws import Draws
@@ -73,6 +74,8 @@ def health_of(posterior: xr.DataTree) -> Health:
     >>> health_of(sample_posterior(model)).healthy
     True
     """
+    if "rhat" not in posterior.attrs:
+        raise DataError("These draws were not checked. Pass aligned_posterior(draws).")
     return Health(**{name: it for name, it in posterior.attrs.items() if name in Health._fields})
 
 

@@ -55,13 +55,6 @@ class Choice(NamedTuple):
         return {"rotation": self.name or "none", "rotation_settings": settings}
 
 
-class Oriented(NamedTuple):
-    """The variables as they are shown, and whether the first set of factors is rotated."""
-
-    variables: xr.Dataset
-    is_rotated: bool
-
-
 def choose_rotation(sampler: Sampler, rotation: str | None, options: RotationOptions) -> Choice:
     """Settle "auto", and refuse an oblique rotation that some variable could not follow."""
     free = [each for each in sampler.symmetries if each.rotates]
@@ -99,17 +92,20 @@ def _followers(sampler: Sampler, symmetry: Symmetry) -> list[str]:
     return [name for name in names if name not in own]
 
 
-def orient(sampler: Sampler, chains: Chains, choice: Choice, rng: np.random.Generator) -> Oriented:
-    """Rotate the factors that may rotate, with every variable over them."""
+def orient(
+    sampler: Sampler, chains: Chains, choice: Choice, rng: np.random.Generator
+) -> tuple[xr.Dataset, bool]:
+    """Rotate the factors that may rotate, with every variable over them. Say whether any did."""
     arrays, settings = flat_variables(chains.variables), sampler.settings
     if settings.design and sampler.graph is None:
-        return Oriented(chains.variables, False)
+        return chains.variables, False
     draws, rescales = chains.draws, settings.rescales_draws
     uniquenesses = draws.uniquenesses / draws.variances if rescales else draws.uniquenesses
     if sampler.graph is not None:
         arrays, rotated = _orient_graph(sampler, arrays, choice.rule, rng)
         variables = sampler.labelled(arrays, chains.statistics)
-        is_rotated = sampler.symmetries[0].rotates or not sampler.size.k
+        shown = sampler.symmetries if settings.kind == "custom" else sampler.symmetries[:1]
+        is_rotated = any(each.rotates for each in shown) or not sampler.size.k
     elif "factor_correlation" in arrays:
         ratios = np.sqrt(uniquenesses / draws.uniquenesses)[..., None]
         rotated = Rotated(arrays["loadings"] * ratios, arrays["factor_correlation"])
@@ -129,8 +125,8 @@ def orient(sampler: Sampler, chains: Chains, choice: Choice, rng: np.random.Gene
         named["df"] = ((), draws.df)
     if not settings.exploratory:
         named = _missing_names(sampler, variables, named)
-    shown = over_draws(named, variables).merge(variables.drop_vars(named, errors="ignore"))
-    return Oriented(sampler.with_coords(shown), is_rotated)
+    variables = over_draws(named, variables).merge(variables.drop_vars(named, errors="ignore"))
+    return sampler.with_coords(variables), is_rotated
 
 
 def rotate_draws(

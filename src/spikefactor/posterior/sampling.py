@@ -108,7 +108,6 @@ def sample_posterior(
     run = run_sampler(sampler, effort, rng, spare, progressbar=progressbar)
     with blas_threads_for(size.parameters):
         posterior, is_rotated = orient(sampler, run.chains, choice, rng)
-        posterior.attrs["likelihood"] = settings.likelihood
         groups, findings = _groups(sampler, run, posterior, sample, count, rng)
     doubts = run.warn(*notes_on_means(sampler, posterior))
     notes = [*settings.notes, *choice.notes, *run.notes, *doubts, *findings]
@@ -221,6 +220,11 @@ def _own_rows(data: Data, model: pm.Model) -> Sample:
         own = observed_rows(model)[0]
         if own.shape != sample.rows.shape or not np.allclose(own, sample.rows, equal_nan=True):
             raise DataError("data are not the model's own rows. For new ones, call predict.")
+        if len(own) != len(model.coords["obs"]):
+            raise DataError(
+                "The model was built for another number of rows, so PyMC cannot predict these. "
+                "Leave out data=, or build the model from them."
+            )
     return sample
 
 

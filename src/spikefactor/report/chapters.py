@@ -186,15 +186,16 @@ def _any_result(result: Result, tables: Tables) -> Report:
 def _posterior(posterior: xr.DataTree, tables: Tables) -> Report:
     from spikefactor.robustness.comparison import posterior_title
 
-    attrs, sizes = posterior.attrs, posterior["posterior"].sizes
+    attrs, draws = posterior.attrs, posterior["posterior"].dataset
+    has_matrix = "loadings" in draws and draws["loadings"].ndim == 4
+    count = f" for k = {draws['loadings'].shape[-1]}" if has_matrix else ""
     answer = (
-        f"The {posterior_title(attrs['model'], attrs['likelihood'])} posterior for k = "
-        f"{sizes['factor']}, from {sizes['chain']} chains of {sizes['draw']:,} draws. "
+        f"The {posterior_title(attrs['model'], attrs['likelihood'])} posterior{count}, from "
+        f"{draws.sizes['chain']} chains of {draws.sizes['draw']:,} draws. "
         f"Rotation: {attrs['rotation']}."
     )
-    chapters: dict[str, list[Block]] = {
-        "The parameters": [_interval_picture(posterior), *tables.values()]
-    }
+    pictures = [_interval_picture(posterior)] * has_matrix
+    chapters: dict[str, list[Block]] = {"The parameters": [*pictures, *tables.values()]}
     notes = notes_in_attrs(attrs)
     return Report(
         "Posterior", [answer], chapters, notes, methods_paragraph.of_sampling([posterior])

@@ -108,16 +108,20 @@ def _described(method: str) -> str:
 
 def of_sampling(posteriors: list[xr.DataTree]) -> str:
     """Say how posteriors were sampled, and how well they mixed."""
-    samplers = " and ".join(dict.fromkeys(map(_sampler_of, posteriors)))
+    samplers = " and ".join(dict.fromkeys(map(_sampler_name, posteriors)))
     return (
         f"Models were built in PyMC (Abril-Pla et al., 2023) and sampled with {samplers}. "
         f"{of_mixing(posteriors)}"
     )
 
 
-def _sampler_of(posterior: xr.DataTree) -> str:
-    if "sample_stats" in posterior.children and "diverging" in posterior["sample_stats"]:
+def _sampler_name(posterior: xr.DataTree) -> str:
+    """Tell the sampler by the statistics that it recorded."""
+    statistics = posterior.children.get("sample_stats", xr.DataTree())
+    if "depth" in statistics:
         return "nutpie's NUTS (Hoffman & Gelman, 2014)"
+    if "diverging" in statistics:
+        return "split Hamiltonian Monte Carlo (Shahbaba et al., 2014)"
     return "a Bayesian bootstrap" if posterior.attrs["likelihood"] == "bootstrap" else "Gibbs steps"
 
 

@@ -74,6 +74,10 @@ REFERENCES = {
         "Olsson, U. (1979). Maximum likelihood estimation of the polychoric correlation "
         "coefficient. Psychometrika, 44, 443–460."
     ),
+    "Shahbaba et al., 2014": (
+        "Shahbaba, B., Lan, S., Johnson, W. O., & Neal, R. M. (2014). Split Hamiltonian Monte "
+        "Carlo. Statistics and Computing, 24, 339–349."
+    ),
     "Terada, 2024": (
         "Terada, Y. (2024). Statistical properties of matrix decomposition factor analysis. "
         "arXiv:2403.06968."

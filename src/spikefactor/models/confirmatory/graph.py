@@ -4,25 +4,20 @@ A factor whose `raw_loadings` point against the pattern is reflected, with its c
 mean. That leaves the likelihood as it is, and no chain can show the other sign.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.transforms import CholeskyCorrTransform
 
 from spikefactor.factor.labels import BETWEEN_FACTORS, PATTERN
 from spikefactor.models.confirmatory.design import LKJ_ETA, NOISE_SHAPE, Design
+from spikefactor.models.distributions import mend_transform_names
 from spikefactor.models.observation import observe
 from spikefactor.models.priors import Priors, default_excess_df
 from spikefactor.models.settings import Settings, dimensions, open_model, write_settings
 from spikefactor.sample.preprocessing import preprocessing_of
-
-
-class _RootTransform(CholeskyCorrTransform):
-    """PyMC's own, without the underscore in its name on which `compute_log_likelihood` fails."""
-
-    name = "cholesky-corr"
 
 
 def confirmatory_model(design: Design, priors: Priors) -> pm.Model:
@@ -33,12 +28,8 @@ def confirmatory_model(design: Design, priors: Priors) -> pm.Model:
             name: pm.Normal(name, mean, sd, dims=dimensions(*dims))
             for name, (mean, sd, dims) in design.normal_priors().items()
         }
-        if priors.noise:
-            noise = priors.noise("noise", dims=dimensions(*by_group, "feature"))
-        else:
-            noise = pm.Gamma(
-                "noise", NOISE_SHAPE, design.noise_rate, dims=dimensions(*by_group, "feature")
-            )
+        noise_prior = priors.noise or partial(pm.Gamma, alpha=NOISE_SHAPE, beta=design.noise_rate)
+        noise = noise_prior("noise", dims=dimensions(*by_group, "feature"))
         df = None
         if design.likelihood == "student":
             excess = (priors.excess_df or default_excess_df)("excess_df", dims=None)
@@ -70,22 +61,21 @@ def confirmatory_model(design: Design, priors: Priors) -> pm.Model:
 
 
 def _one_group(design: Design, raw: dict[str, Any], noise: Any) -> tuple[Any, ...]:
+    def named(name: str, value: Any, *dims: str) -> Any:
+        return pm.Deterministic(name, value, dims=dimensions(*dims))
+
     loadings, signs = _loadings(design, raw), _reflections(design, raw)
-    correlation = _correlation("raw_correlation", len(design.signs.columns)) * pt.outer(
-        signs, signs
-    )
-    correlation = pm.Deterministic(
-        "factor_correlation", correlation, dims=dimensions(*BETWEEN_FACTORS)
+    correlation = _correlation("raw_correlation", len(design.signs.columns))
+    correlation = named(
+        "factor_correlation", correlation * pt.outer(signs, signs), *BETWEEN_FACTORS
     )
     sd = pt.ones(len(design.scale))
     if design.standardize:
         variances = ((loadings @ correlation) * loadings).sum(axis=1) + noise
-        sd = pm.Deterministic("raw_sd", pt.sqrt(variances), dims=dimensions("feature"))
-    loadings = (
-        pm.Deterministic("loadings", loadings / sd[:, None], dims=dimensions(*PATTERN))
-        * sd[:, None]
-    )
-    noise = pm.Deterministic("uniquenesses", noise / sd**2, dims=dimensions("feature")) * sd**2
+        sd = named("raw_sd", pt.sqrt(variances), "feature")
+    # The rows depend on the standardised variables, so that `pm.do` can set those.
+    loadings = named("loadings", loadings / sd[:, None], *PATTERN) * sd[:, None]
+    noise = named("uniquenesses", noise / sd**2, "feature") * sd**2
     return loadings, noise, raw.get("raw_intercepts", 0), correlation
 
 
@@ -134,5 +124,6 @@ def _loadings(design: Design, raw: dict[str, Any]) -> Any:
 def _correlation(name: str, k: int) -> Any:
     if k == 1:
         return pt.ones((1, 1))
-    root = pm.LKJCorr(name, n=k, eta=LKJ_ETA, default_transform=_RootTransform(k))
+    root = pm.LKJCorr(name, n=k, eta=LKJ_ETA)
+    mend_transform_names()
     return root @ root.T

@@ -146,12 +146,12 @@ def _difficulty(sampler: Sampler, modes: list[Chains]) -> float:
 
 
 def _health(sampler: Sampler, chains: Chains) -> Health:
-    variables, skipped = chains.variables, set(OF_COVARIANCE)
+    variables, skipped = chains.variables, sampler.settings.names.intersection(OF_COVARIANCE)
     if sampler.graph is None and "factor_correlation" not in variables:
         skipped |= set(OF_LOADINGS)
-    for each in sampler.symmetries[:1]:
-        if each.rotates:
-            skipped |= {name for name, axes in each.axes.items() if axes == (1,)} | set(OF_LOADINGS)
+    elif sampler.graph and (first := sampler.symmetries[0]).rotates:
+        behind = sampler.graph.behind(first.structure.loadings)
+        skipped |= behind.intersection(first.axes) | set(OF_LOADINGS)
     others = [each.values for name, each in variables.items() if name not in skipped]
     none = np.zeros((variables.sizes["chain"], variables.sizes["draw"]), bool)
     return diagnose(chains.draws, others, np.asarray(chains.statistics.get("diverging", none)))

@@ -20,7 +20,7 @@ def one_group(posterior: xr.DataTree, group: object) -> xr.DataTree:
     ('chain', 'draw', 'feature', 'factor')
     """
     variables = posterior["posterior"].to_dataset()
-    names = variables["group"].values.tolist() if "group" in variables.dims else []
+    names = variables["group"].values.tolist() if "groups" in posterior.children else []
     if group not in names:
         listed = f"Its groups are {list_names(names)}." if names else "It has no groups."
         raise DataError(f"The posterior has no group {group!r}. {listed}")

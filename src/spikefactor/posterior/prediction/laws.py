@@ -62,16 +62,21 @@ def preprocessing_for(result: xr.DataTree | Analysed, data: Data | None) -> xr.D
     if not isinstance(result, xr.DataTree):
         sample = sample or result.fit.fitted_sample(data)
         return preprocessing_of(sample, standardize=result.fit.standardize)
-    sample, draws = as_sample(data), result["posterior"].to_dataset()
-    if "feature" in draws.coords:
-        sample = sample.select(draws["feature"].values.tolist())
-    standardize, kind = bool(result.attrs.get("standardize")), result.attrs.get("model")
+    sample, features = as_sample(data), result["posterior"].dataset["feature"].values.tolist()
+    if features != list(range(sample.n_features)):
+        sample = sample.select(features)
+    standardize, kind = bool(result.attrs["standardize"]), result.attrs["model"]
     return preprocessing_of(sample, standardize=standardize, copula=kind == "copula")
 
 
 def _require_one_law(posterior: xr.DataTree, data: Data | None) -> None:
-    """Refuse a user's model whose rows have no one law, or are not in the units of `data`."""
+    """Refuse draws whose rows have no one known law, or are not in the units of `data`."""
     kind, groups = posterior.attrs.get("model"), set(posterior.children)
+    if kind is None and "preprocessing" not in groups:
+        raise DataError(
+            "These draws do not say in which units they are. Sample the model with "
+            "sample_posterior, or pass aligned_posterior(draws) and the fitted rows as data=."
+        )
     if kind in ("custom", "confirmatory") and not groups & {"row_law", "pattern"}:
         raise DataError(
             "This model gives a new row no one law with a variance: it has several tables, a mean "
@@ -98,14 +103,9 @@ def posterior_mixture(posterior: xr.DataTree, preprocessing: xr.Dataset) -> Mixt
     factors = variables["factor"].values.tolist() if "factor" in variables.coords else []
     if "pattern" in posterior.children:
         laws = Law.of(variables)
-    elif "feature" in variables.dims and variables.get("loadings", np.empty(())).ndim == 4:
+    else:
         has_mean = "constant_data" in posterior and "mean_spread" in posterior["constant_data"]
         laws = [Law.exploratory(variables, preprocessing if has_mean else None)]
-    else:
-        raise DataError(
-            'To predict, draws need one matrix "loadings" over the dimensions "feature" and '
-            '"factor", and "uniquenesses". Sample the model with sample_posterior.'
-        )
     if np.isinf(laws[0].df[0]):
         laws = [it._replace(df=np.full(len(it.df), preprocessing.attrs["df"])) for it in laws]
     if len(laws) == 1:

@@ -67,9 +67,6 @@ class Law(NamedTuple):
             root = np.linalg.cholesky(stacked(variables["factor_correlation"]))
         if units is not None and "mean" in variables:
             mean = (stacked(variables["mean"]) - units["location"].values) / units["scale"].values
-        if variables.attrs.get("likelihood", "student") != "student":
-            # A variable of that name is one that the user added.
-            df = np.full(count, np.inf)
         return cls(loadings, noise, df, root, mean, np.zeros((count, k)))
 
     def times(self, sds: Any) -> Self:
@@ -103,7 +100,7 @@ class Law(NamedTuple):
         """Return the mean of the draws, with no axis for them."""
         return type(self)(*(each.mean(axis=0) for each in self))
 
-    def take(self, places: np.ndarray | None) -> Self:
+    def take(self, places: np.ndarray | slice | None) -> Self:
         """Return some of the draws. None gives a `centre` its axis back."""
         return type(self)(*(each[places] for each in self))
 

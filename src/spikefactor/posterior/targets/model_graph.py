@@ -20,7 +20,7 @@ from spikefactor.models.distributions import (
     is_correlated,
     structure_of,
 )
-from spikefactor.models.kernels.ops import UNCOMPILED
+from spikefactor.models.kernels.ops import UNCOMPILED, known_value
 from spikefactor.models.settings import read_settings
 from spikefactor.numerics.arrays import Array
 from spikefactor.posterior.draws import Draws
@@ -29,6 +29,8 @@ type Variables = dict[str, Array]
 
 # A graph is evaluated for this many draws at a time, which bounds its temporary arrays.
 DRAWS_AT_ONCE = 250
+# The names by which a posterior's Σ is read.
+PARTS = ("loadings", "uniquenesses", "factor_correlation")
 
 
 class Structure(NamedTuple):
@@ -70,8 +72,9 @@ class ModelGraph:
         return self._run(outputs, self.model.free_RVs, free)
 
     def derived(self, free: Variables) -> Variables:
-        """Return the model's deterministics."""
-        outputs = self.model.deterministics
+        """Return the model's deterministics, and any part of Σ that `pm.do` has made a datum."""
+        fixed = [each for each in self.model.data_vars if each.name in PARTS]
+        outputs = [*self.model.deterministics, *fixed]
         return {
             it.name: value for it, value in zip(outputs, self.evaluate(outputs, free), strict=True)
         }
@@ -149,12 +152,11 @@ class ModelGraph:
 
     def factor_dimension(self, structure: Structure, k: int) -> str | None:
         """Return the name of a structure's factors, from the nearest labelled matrix behind it."""
-        for each in ancestors([structure.loadings]):
-            dims = self.model.named_vars_to_dims.get(each.name or "", ())
-            length = self.model.dim_lengths.get(dims[-1]) if len(dims) > 1 else None
-            if length is not None and length.eval(mode=UNCOMPILED) == k:
-                return dims[-1]
-        return None
+        model, behind = self.model, ancestors([structure.loadings])
+        labels = (model.named_vars_to_dims.get(each.name or "", ()) for each in behind)
+        dims = [dim for each in labels if len(each) > 1 for dim in reversed(each) if dim]
+        fitting = [dim for dim in dims if known_value(model.dim_lengths[dim]) == k]
+        return "factor" if "factor" in fitting else next(iter(fitting), None)
 
 
 @contextmanager

@@ -4,6 +4,7 @@ Where Λ → ΛQ keeps the posterior density, with every variable over the facto
 rotated draw is as much a draw of the posterior as the first. Only such Q are ever applied.
 """
 
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,11 @@ from spikefactor.posterior.targets.model_graph import ModelGraph, Structure, Var
 TOLERANCE = 1e-9
 # This many random rotations, and a reflection of each factor, would show a constraint on a sign.
 TRIALS = 3
+# Every subset of this many axes without the factors' label is tried.
+MOST_GUESSED = 6
+
+# A free variable's name, and the number of one of its axes.
+type Axis = tuple[str, int]
 
 
 class Symmetry(NamedTuple):
@@ -34,6 +40,11 @@ class Symmetry(NamedTuple):
     flips: np.ndarray
     permutes: bool = False
     rotates: bool = False
+
+    @property
+    def breadth(self) -> int:
+        """How many kinds of move it allows."""
+        return int(self.flips.sum()) + self.permutes + self.rotates
 
     def apply(self, free: Variables, rotations: Array) -> Variables:
         """Return the free variables with each draw's factors rotated by its Q."""
@@ -86,40 +97,67 @@ def symmetries(graph: ModelGraph, free: Variables) -> list[Symmetry]:
     """Return the symmetry of each distinct set of factors, tried at one draw of `free`."""
     found: list[Symmetry] = []
     for structure in graph.structures:
-        [loadings] = graph.evaluate([structure.loadings], free)
-        candidate = _candidate(graph, structure, free, loadings.shape[-1])
-        if not any(candidate.axes.keys() & each.axes.keys() for each in found):
-            found.append(_tried(graph, candidate, free, loadings))
+        behind = graph.behind(structure.loadings)
+        if not any(behind & each.axes.keys() for each in found):
+            found.append(_widest(graph, structure, free))
     return found
 
 
-def _candidate(graph: ModelGraph, structure: Structure, free: Variables, k: int) -> Symmetry:
-    """Find the variables over the factors by their dimensions, or lacking those by their shapes.
+def _widest(graph: ModelGraph, structure: Structure, free: Variables) -> Symmetry:
+    """Rotate the axes with the factors' dimension, and the fewest others that gain symmetry.
 
-    Those of other loadings, which merely have the same dimension, are left out.
+    So a variable that is over the factors is found even where it has no such label.
     """
-    model, dimension = graph.model, graph.factor_dimension(structure, k)
-    behind_loadings = graph.behind(structure.loadings)
-    axes: dict[str, tuple[int, ...]] = {}
-    for name in graph.free:
-        shape, dims = free[name].shape[1:], model.named_vars_to_dims.get(name, ())
-        if name in graph.behind(structure.correlation) and shape == (k, k):
-            axes[name] = (0, 1)
-        elif dimension and dimension in dims:
-            axes[name] = tuple(at for at, dim in enumerate(dims) if dim == dimension)
-        elif not dims and name in behind_loadings and shape[-1:] == (k,):
-            axes[name] = (len(shape) - 1,)
-    own = graph.tied(behind_loadings, set(axes))
-    others = graph.tied(graph.behind(*(it.loadings for it in graph.structures)) - own, set(axes))
-    axes = {name: each for name, each in axes.items() if name not in others}
-    bounded = {name for name, it in axes.items() if model.rvs_to_transforms[graph.free[name]]}
-    unsigned = frozenset(name for name in bounded if axes[name] != (0, 1))
-    return Symmetry(structure, dimension, axes, unsigned, np.zeros(k, bool))
+    [loadings] = graph.evaluate([structure.loadings], free)
+    k, terms = loadings.shape[-1], graph.log_terms(free)
+    dimension = graph.factor_dimension(structure, k)
+    labelled, others = _axes_of_length(graph, structure, dimension, free, k)
+    best = None
+    for count in range(len(others) + 1):
+        for chosen in combinations(others, count):
+            axes: dict[str, tuple[int, ...]] = {}
+            for name, axis in (*labelled, *chosen):
+                axes[name] = (*axes.get(name, ()), axis)
+            bounded = (it for it in axes if graph.model.rvs_to_transforms[graph.free[it]])
+            unsigned = frozenset(name for name in bounded if len(axes[name]) == 1)
+            candidate = Symmetry(structure, dimension, axes, unsigned, np.zeros(k, bool))
+            found = _tried(graph, candidate, free, loadings, terms)
+            if found.rotates:
+                return found
+            if best is None or found.breadth > best.breadth:
+                best = found
+    assert best is not None
+    return best
 
 
-def _tried(graph: ModelGraph, candidate: Symmetry, free: Variables, loadings: Array) -> Symmetry:
+def _axes_of_length(
+    graph: ModelGraph, structure: Structure, dimension: str | None, free: Variables, k: int
+) -> tuple[list[Axis], list[Axis]]:
+    """Return the free variables' axes that have the dimension, and others that have its length.
+
+    Variables of other loadings, which merely have the same dimension, count among the others.
+    """
+    dims = graph.model.named_vars_to_dims
+    labels = {
+        (name, axis): (*dims.get(name, ()), *[None] * free[name].ndim)[axis]
+        for name in graph.free
+        for axis, length in enumerate(free[name].shape[1:])
+        if length == k
+    }
+    labelled = [place for place, label in labels.items() if label and label == dimension]
+    names, behind = {name for name, _ in labelled}, graph.behind(*structure[:3:2])
+    own = graph.tied(behind, names)
+    foreign = graph.tied(graph.behind(*(it.loadings for it in graph.structures)) - own, names)
+    labelled = [place for place in labelled if place[0] not in foreign]
+    others = [place for place in labels if place not in labelled]
+    others.sort(key=lambda place: (place[0] not in behind, labels[place] is not None))
+    return labelled, others[:MOST_GUESSED]
+
+
+def _tried(
+    graph: ModelGraph, candidate: Symmetry, free: Variables, loadings: Array, terms: Array
+) -> Symmetry:
     k, rng = loadings.shape[-1], np.random.default_rng(DEFAULT_SEED)
-    terms = graph.log_terms(free)
 
     def holds(rotation: Array) -> bool:
         """Compare each term by itself, since a large likelihood's rounding could hide a prior."""
