@@ -24,7 +24,6 @@ import unseen_structures
 from timing import print_table
 
 import spikefactor as sf
-from spikefactor.notes import Kind
 
 SIZES = (200, 400, 1000, 600, 5000)
 TIMED = """
@@ -56,8 +55,6 @@ def reasons(analysis):
     """Return the kinds of finding, and the other questions that fail."""
     found = list(analysis.model_check.findings)
     failed = [name for name, each in analysis.questions.items() if each.holds is False]
-    if "methods" in failed and any(note.kind is Kind.STRAY_ROWS for note in analysis.notes):
-        found.append("stray rows")
     return found or failed
 
 

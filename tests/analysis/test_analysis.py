@@ -94,7 +94,9 @@ def test_stray_rows_are_left_out_of_the_fit_as_they_are_of_the_count():
     assert result.sample.index.intersection(rows.index[:5]).empty
     assert result.fit.congruence(clean).min() > 0.99
     assert result.alternatives["plain"].congruence(clean).min() < 0.9
-    assert "stray rows" in result.answer[2]
+    assert result.answer[2] == "The factors are not robust: 5 stray rows are outliers."
+    assert set(result.findings["stray rows"].rows) == set(rows.index[:5])
+    assert result.questions["methods"].holds
     assert f"{250 - result.n_obs} stray rows" in methods_paragraph.of_analysis(result)
 
 

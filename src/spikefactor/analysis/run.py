@@ -15,6 +15,7 @@ from spikefactor.analysis.result import Analysis
 from spikefactor.errors import DataError, look_up
 from spikefactor.factor import FactorFit
 from spikefactor.factor.fitting import largest_k, untested_fit, with_scalings
+from spikefactor.notes import Kind
 from spikefactor.numerics.arrays import DEFAULT_SEED, Seed
 from spikefactor.numerics.threads import blas_threads_for
 from spikefactor.parallel import generator, whole_seed
@@ -131,7 +132,8 @@ def analyze(
         levels = submit(_levels, sample, rank, seed)
         drawn, skipped = _sample(shares, sample, fit, sampling_seconds, seed, progressbar)
         comparisons = submit(compare)
-        checked = _check(drawn, sample, fit, rank, seed, is_frame=isinstance(data, pd.DataFrame))
+        rows, is_frame = _with_strays(sample, given), isinstance(data, pd.DataFrame)
+        checked = _check(drawn, rows, fit, rank, seed, is_frame=is_frame)
         doubts = [note for name, posterior in drawn.items() for note in doubts_of(name, posterior)]
         tested = fits.result()["mdfa"]
         return Analysis(
@@ -204,6 +206,12 @@ def _sample(
         else:
             left -= spent
     return drawn, skipped
+
+
+def _with_strays(sample: Sample, given: Sample) -> Sample:
+    """Put back stray rows, which the model should describe too, unless the others were changed."""
+    kinds = {note.kind for note in sample.notes if note not in given.notes}
+    return given if kinds - {Kind.HEAVY_TAILS} == {Kind.STRAY_ROWS} else sample
 
 
 def _check(

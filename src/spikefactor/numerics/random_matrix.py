@@ -24,10 +24,16 @@ def wishart_root(dof: float, size: int, rng: np.random.Generator, count: int = 1
     Each T has min(dof, size) rows.
     """
     rows = min(int(dof), size)
-    above, diagonal = _above_diagonal(rows, size), np.arange(rows)
+    normals = rng.standard_normal((count, len(_above_diagonal(rows, size))))
+    return bartlett_root(rng.chisquare(dof - np.arange(rows), (count, rows)), normals, dof, size)
+
+
+def bartlett_root(squares: Array, normals: Array, dof: float, size: int) -> Array:
+    """Arrange stacks of χ² and normal numbers as the T of `wishart_root`."""
+    count, rows = squares.shape
     roots = np.zeros((count, rows * size))
-    roots[:, above] = rng.standard_normal((count, len(above)))
-    roots[:, diagonal * (size + 1)] = np.sqrt(rng.chisquare(dof - diagonal, (count, rows)))
+    roots[:, _above_diagonal(rows, size)] = normals
+    roots[:, np.arange(rows) * (size + 1)] = np.sqrt(squares)
     return roots.reshape(count, rows, size) / np.sqrt(dof)
 
 

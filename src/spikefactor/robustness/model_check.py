@@ -71,7 +71,7 @@ def check_model(
     has_fixed_axes = bool(getattr(posterior, "attrs", {}).get("fixed_axes"))
     posterior = readable(posterior, sample.features, rotation=None, standardize=True)
     features = posterior["posterior"].dataset["feature"].values.tolist()
-    if lacking := [name for name in features if name not in set(sample.features)]:
+    if lacking := sorted(set(features) - set(sample.features)):
         raise DataError(
             f"The data lack {list_names(lacking)}. Pass those that the model was given."
         )
@@ -136,8 +136,9 @@ def check_draws(
     rows = np.arange(sample.n_obs) if among is None else np.flatnonzero(among)
     columns, rows = _some_features(loadings[0], rng), rows[_some_rows(len(rows), rng)]
     if sample.rows is not None:
-        is_seen = ~np.isnan(sample.rows[np.ix_(rows, columns)])
-        rows, columns = rows[is_seen.any(axis=1)], columns[is_seen.any(axis=0)]
+        part = sample.rows[np.ix_(rows, columns)]
+        varies = np.fmax.reduce(part) > np.fmin.reduce(part)
+        rows, columns = rows[~np.isnan(part[:, varies]).all(axis=1)], columns[varies]
     loadings = loadings[:, columns].astype(float)
     if len(columns) < sample.n_features:
         text = f"The checks read {len(columns)} features, the strongest and a random set."

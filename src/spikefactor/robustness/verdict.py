@@ -8,7 +8,6 @@ import xarray as xr
 
 from spikefactor.errors import list_names
 from spikefactor.factor import FactorFit
-from spikefactor.notes import Kind
 from spikefactor.rank.hierarchy import Descent, Level
 from spikefactor.rank.posterior.probability import RankPosterior
 from spikefactor.results import chance_text
@@ -67,7 +66,9 @@ def structure(checked: ModelCheck | None, fit: FactorFit) -> Answer:
     details = [f"{each.meaning} {each.next_step}" for each in findings[:MOST_FINDINGS_TOLD]]
     if rest := findings[MOST_FINDINGS_TOLD:]:
         details.append(f"See result.findings for {list_names(each.kind for each in rest)}.")
-    if indices.rmsea_lower > POOR_RMSEA or checked.fits_poorly:
+    # Stray rows are checked but not fitted, so the fit may be good though their residuals are not.
+    is_poor = checked.fits_poorly and "stray rows" not in checked.findings
+    if is_poor or indices.rmsea_lower > POOR_RMSEA:
         if not indices.rmsea > POOR_RMSEA:
             typical = float(checked.sizes["size"].sel(check="poor fit"))
             figures = f"residual correlations of {typical:.2f}"
@@ -91,19 +92,11 @@ def methods(
         question = "Do MDFA and ML give the same factors?"
     found = {f"the {each.title} posterior": each.congruence for each in comparisons}
     found["ML"] = fit.congruence(alternatives["ml"])
-    plain = alternatives.get("plain")
-    strays = [note for note in fit.notes if note.kind is Kind.STRAY_ROWS]
-    if plain and strays:
-        found[f"the plain fit, which keeps the {len(strays[0].names)} stray rows"] = fit.congruence(
-            plain
-        )
     rival, congruence = min(found.items(), key=lambda pair: float(pair[1].min()))
     least = float(congruence.min())
     if least < SAME_FACTOR:
         changed = list_names(congruence["factor"].values[congruence.values < SAME_FACTOR])
         step = f"Read that part with care, and compare analyze(data, k={fit.k - 1 or 2})."
-        if plain and strays and float(fit.congruence(plain).min()) == least:
-            step = "Look at those outliers, named in the notes. If they are errors, trust this fit."
         detail = f"In {rival}, the congruence of {changed} falls to {least:.2f}. {step}"
         return Answer(question, False, f"MDFA differs in {changed} from {rival}", detail)
 
@@ -113,7 +106,7 @@ def methods(
         worst = max(differing, key=lambda each: each.largest_difference)
         words.append(f"They differ in size in the {worst.title} posterior: {worst.sizes_text}.")
         brief += ", which differ in size"
-    if plain and not strays:
+    if plain := alternatives.get("plain"):
         words.append(_plain_text(fit, plain))
     if not comparisons:
         brief += " (no posterior was sampled)"

@@ -33,7 +33,7 @@ LOOKS = {
     ),
     "straight-lining": Look("share of rows", "a row's median answer", "its standard deviation"),
     "clusters": Look("depth of a valley among the scores", "score", "density", line=True),
-    "latent classes": Look("nearness of a factor to two values", "score", "density", line=True),
+    "latent classes": Look("log-likelihood gained for each row", "score", "density", line=True),
     "changing structure": Look("log ratio of a score's variances", "row", "score"),
     "curved values": Look("share of a factor's variance, unranked", "score", "another score"),
     "drift": Look("share of a score's variance", "row", "score"),
@@ -105,9 +105,10 @@ FINDINGS = {
         EACH_GROUP,
     ),
     "latent classes": Words(
-        "the rows form two clusters",
-        "One factor, mostly of {features}, takes nearly only two values (size {size:.2f}). So the "
-        "rows form two overlapping clusters, or latent classes. The smaller has {count} rows.",
+        "the rows form overlapping clusters",
+        "The scores gather at {more} points. These overlapping clusters, or latent classes, gain "
+        "{size:.2f} in log-likelihood for each row and leave no factor within them. The smallest "
+        "has {count} rows, and differs most in {features}.",
         EACH_GROUP,
     ),
     "changing structure": Words(

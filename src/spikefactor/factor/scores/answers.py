@@ -56,7 +56,7 @@ def answers_of(sample: Sample) -> Answers | None:
     series = np.zeros((sample.n_features, TERMS))
     series[:, 0] = 1
     for column in np.flatnonzero(table.ordinal):
-        series[column] = _series(table.values[:, column], table.case_weights)
+        series[column] = hermite_series(table.values[:, column], table.case_weights)
     recorded, scored = (
         _pairwise_root(values, table.weights)
         for values in (table.values, centred_rows(sample, standardize=True))
@@ -71,7 +71,7 @@ def _pairwise_root(values: Array, weights: Array | None) -> Array:
     return centred / np.sqrt(np.isfinite(values).sum(axis=0))
 
 
-def _series(values: Array, weights: Array) -> Array:
+def hermite_series(values: Array, weights: Array, terms: int = TERMS) -> Array:
     """Return a_n = Σ_c step_c φ(τ_c) He_{n−1}(τ_c) / (sd √n!), from the thresholds τ."""
     from scipy.special import ndtri
 
@@ -80,7 +80,7 @@ def _series(values: Array, weights: Array) -> Array:
     shares = np.bincount(codes, weights[seen]) / weights[seen].sum()
     thresholds = ndtri(shares.cumsum()[:-1])
     steps = np.diff(levels) * np.exp(-(thresholds**2) / 2) / np.sqrt(2 * np.pi)
-    orders = np.arange(1, TERMS + 1)
-    series = steps @ np.polynomial.hermite_e.hermevander(thresholds, TERMS - 1)
+    orders = np.arange(1, terms + 1)
+    series = steps @ np.polynomial.hermite_e.hermevander(thresholds, terms - 1)
     variance = shares @ (levels - shares @ levels) ** 2
     return series / np.sqrt(orders.cumprod(dtype=float) * variance)

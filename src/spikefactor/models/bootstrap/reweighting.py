@@ -23,6 +23,7 @@ from spikefactor.notes import Kind, Note
 from spikefactor.numerics.arrays import DEFAULT_SEED, Array
 from spikefactor.numerics.linalg.gram import triangle_positions
 from spikefactor.numerics.linalg.roots import matrix_root, short_root
+from spikefactor.numerics.random_matrix import bartlett_root
 from spikefactor.sample import Sample, has_missing_values, influence_of, root_of, scale_of
 from spikefactor.sample.influence.clusters import sums_by_cluster
 
@@ -145,7 +146,4 @@ def _row_roots(rows: Array, units: np.ndarray, weights: Array, _: Array) -> Arra
 def _wishart_roots(root: Array, dof: float, weights: Array, normals: Array) -> Array:
     """Return TR, where TᵀT is Wishart(dof, I)/dof by Bartlett's decomposition."""
     size = len(root)
-    triangles = np.zeros((len(weights), size, size))
-    triangles[:, *np.triu_indices(size, 1)] = normals
-    triangles[:, *np.diag_indices(size)] = np.sqrt(weights * (dof - np.arange(size)))
-    return triangles @ root / math.sqrt(dof)
+    return bartlett_root(weights * (dof - np.arange(size)), normals, dof, size) @ root

@@ -9,7 +9,7 @@ from spikefactor.robustness.checks.decomposition import (
     TINY,
     largest,
 )
-from spikefactor.robustness.checks.principal_curve import strongest_path
+from spikefactor.robustness.checks.mixtures import strongest_path
 from spikefactor.robustness.checks.replicates import Measurement, Specimen
 
 # A factor needs three features to be identified, so its third largest loading is its size.
@@ -59,9 +59,9 @@ def further_factor(table: Specimen) -> Measurement:
     loadings = np.sqrt(np.minimum(gained / fit.noise(k), shared).clip(0))
     ordered = np.sort(loadings)[::-1]
     place = FEATURES_OF_A_FACTOR - 1 + table.p // FEATURES_PER_EXCEPTION
-    return Measurement(
-        ordered[place], np.arange(1.0, len(kept) + 1), ordered, kept[largest(loadings)]
-    )
+    strength = np.linalg.eigvalsh(table.ranks.leftover(k))[-1]
+    places = np.arange(1.0, len(kept) + 1)
+    return Measurement(ordered[place], places, ordered, kept[largest(loadings)], evidence=strength)
 
 
 def dependent_pairs(table: Specimen) -> Measurement:
@@ -91,18 +91,23 @@ def dependent_pairs(table: Specimen) -> Measurement:
     pairs = _disjoint(np.column_stack([i, j]), left * change * (freed > 0), fit.correlation[i, j])
     pairs = pairs[np.argsort(-freed[pairs])]
     value = freed[pairs].max(initial=0)
-    pairs = pairs[freed[pairs] >= min(DEPENDENT, value)]
+    pairs = pairs[freed[pairs] >= min(DEPENDENT, RIVAL_SHARE * value)]
     members = np.append(i[pairs], j[pairs])
     rest = np.abs(shown[~np.isin(i, members) & ~np.isin(j, members)]).max(initial=0)
+    # The largest of m residuals is about √(2 log m / n) by chance.
+    rest = np.sqrt(max(rest**2 - 2 * np.log(len(freed)) / table.n, 0))
     stands_apart = freed[pairs].sum() > CLEAR_STEP * rest * len(pairs)
     is_strong = np.count_nonzero(freed[pairs] > STRONG) > len(freed) // PAIRS_PER_EXCEPTION
-    is_widespread = np.sqrt((freed[pairs] ** 2).sum() / len(freed)) > WIDESPREAD
+    is_widespread = np.sum(freed[pairs] ** 2, where=freed[pairs] > DEPENDENT) > WIDESPREAD**2 * len(
+        freed
+    )
     return Measurement(
         value,
         fit.correlation[i, j],
         shown,
         np.column_stack([i[pairs], j[pairs]])[:PAIRS_NAMED].ravel(),
         matters=bool(is_widespread or is_strong or stands_apart),
+        evidence=np.sqrt((left * change)[pairs].max(initial=0)),
     )
 
 
@@ -132,11 +137,11 @@ def duplicate_features(table: Specimen) -> Measurement:
 
 def posterior_loadings(table: Specimen) -> Measurement:
     """Measure the largest gap between a feature's loadings under the posterior and when free."""
-    free = table.ranks.fit(table.k)
-    free = free @ procrustes(free, table.expected)
-    gaps = np.linalg.norm(free - table.expected, axis=1)
+    free, expected = table.ranks.fit(table.k), table.loadings * table.attenuation
+    free = free @ procrustes(free, expected)
+    gaps = np.linalg.norm(free - expected, axis=1)
     value = np.sort(gaps)[-1 - table.p // FEATURES_PER_EXCEPTION]
-    return Measurement(value, table.expected.ravel(), free.ravel(), largest(gaps))
+    return Measurement(value, expected.ravel(), free.ravel(), largest(gaps))
 
 
 def chain(table: Specimen) -> Measurement:

@@ -11,9 +11,9 @@ from spikefactor.robustness.checks.decomposition import (
     Decomposition,
     largest,
 )
-from spikefactor.robustness.checks.principal_curve import fit_curve
+from spikefactor.robustness.checks.mixtures import fit_curve
 from spikefactor.robustness.checks.replicates import Measurement, Specimen
-from spikefactor.robustness.checks.subgroups import clusters, two_classes
+from spikefactor.robustness.checks.subgroups import clusters, latent_classes, populations
 
 # Quadratic terms grow with the square of the axes, so only the leading ones get them.
 MOST_CURVED_AXES = 7
@@ -28,27 +28,39 @@ CLEAR_STRENGTH, LEAST_BEND, FAINT_BEND = 1.5, 0.25, 0.1
 # a half. A true one explains all.
 ON_CURVE, LEAST_PRODUCT = 0.85, 0.6
 # A curve can pass through clusters too, and its rows can pile up at its ends. Only clusters have a
-# valley this deep.
+# valley this deep, and only a small subgroup one of half the depth.
 DEEP_VALLEY = 0.42
+# It can also trace the cross of two populations, which has no square in it. They then explain more
+# than this share of what the curve does.
+CROSSING = 0.75
 
 
 def curve(table: Specimen) -> Measurement:
     """Measure the share of one factor that is a function of others.
 
     Either all k factors follow one latent variable, or one is the square or product of others.
+    A floor bends the scores too, so the share is measured without it. The values that were drawn
+    in its place have no bend, which is allowed for.
     """
-    found = [_square_or_product(table.ranks, table.k + 1, table.n)]
+    found = _curves(table.latent, table)
+    value = max(each.value for each in found) / (1 - table.floor)
+    if value < LEAST_BEND:
+        return found[0]._replace(value=value, is_clear=False)
+    if table.floor:
+        found = _curves(table.ranks, table)
     # A skewed factor bends the normal scores, but not the values.
-    if found[0].is_clear:
-        found = [
-            found[0]._replace(is_clear=_square_or_product(table.raw, table.k + 1, table.n).is_clear)
-        ]
-    if 2 <= table.k <= MOST_CURVED_AXES:
-        found.append(_one_variable(table.ranks, table.n))
+    if found[0].is_clear and not _square_or_product(table.raw, table.k + 1, table).is_clear:
+        found[0] = found[0]._replace(is_clear=False)
     clear = [each for each in found if each.is_clear]
     is_clear = bool(clear) and not _is_grouped(table)
-    value = max(each.value for each in found)
+    if is_clear and found[0].value < LEAST_BEND:
+        is_clear = _share(populations(table).value) < CROSSING * value
     return (clear or found)[-1]._replace(value=value, is_clear=is_clear)
+
+
+def _curves(fit: Decomposition, table: Specimen) -> list[Measurement]:
+    found = [_square_or_product(fit, table.k + 1, table)]
+    return [*found, _one_variable(fit, table)] if 2 <= table.k <= MOST_CURVED_AXES else found
 
 
 def curved_values(table: Specimen) -> Measurement:
@@ -57,32 +69,39 @@ def curved_values(table: Specimen) -> Measurement:
     A bend that keeps the order is faint in the ranks, and still gives the values a second factor.
     Skewed features with two true factors leave no trace of one in the ranks.
     """
-    found = _one_variable(table.raw, table.n)
-    is_clear = found.is_clear and _square_or_product(table.ranks, 2, table.n).value > FAINT_BEND
+    found = _one_variable(table.raw, table)
+    is_clear = found.is_clear and _square_or_product(table.ranks, 2, table).value > FAINT_BEND
     return found._replace(is_clear=is_clear and not _is_grouped(table))
 
 
 def _is_grouped(table: Specimen) -> bool:
-    return clusters(table).value > DEEP_VALLEY or two_classes(table).is_clear
+    valley = clusters(table)
+    depth = valley.value * (2 if valley.kind == "subgroup" else 1)
+    return depth > DEEP_VALLEY or latent_classes(table).is_clear
 
 
-def _one_variable(fit: Decomposition, n: float) -> Measurement:
-    """Fit a curve to all the scores. A gain g is what explaining the share 1 − e^(−2g) gives."""
-    found = fit_curve((fit.scores * np.sqrt(fit.axes[0].clip(1)))[:, : fit.k])
+def _share(gain: float) -> float:
+    """Return the share of a variance that must be explained for this gain in log-likelihood."""
+    return float(-np.expm1(-2 * gain))
+
+
+def _one_variable(fit: Decomposition, table: Specimen) -> Measurement:
+    """Fit a curve to all the scores."""
+    found = fit_curve(fit.factor_scores)
     last = np.eye(fit.k)[-1]
-    share = -np.expm1(-2 * found.gain)
-    is_clear = found.share > ON_CURVE and _is_strong(fit, last, share, n)
+    share = _share(found.gain)
+    is_clear = found.share > ON_CURVE and _is_strong(fit, last, share, table)
     x, y = fit.scores[:, :2].T
     return Measurement(share, x, y, fit.leading_features(last), kind="curve", is_clear=is_clear)
 
 
-def _is_strong(fit: Decomposition, direction: Array, share: float, n: float) -> bool:
+def _is_strong(fit: Decomposition, direction: Array, share: float, table: Specimen) -> bool:
     """Whether a direction is well clear of the noise, and enough of it is bent to look closer."""
-    strength = direction**2 @ fit.axes[0][: len(direction)] / noise_edge(len(fit.correlation) / n)
+    strength = direction**2 @ fit.axes[0][: len(direction)] / noise_edge(table.p / table.n)
     return bool(strength > CLEAR_STRENGTH and share > LEAST_BEND)
 
 
-def _square_or_product(fit: Decomposition, axes: int, n: float) -> Measurement:
+def _square_or_product(fit: Decomposition, axes: int, table: Specimen) -> Measurement:
     """Find such a factor by a random search over directions, which narrows around the best."""
     m = min(axes, MOST_CURVED_AXES, fit.scores.shape[1])
     scores = fit.scores[:, :m].clip(-FURTHEST_SCORE, FURTHEST_SCORE)
@@ -107,9 +126,12 @@ def _square_or_product(fit: Decomposition, axes: int, n: float) -> Measurement:
     is_product = shares[1, 0] > shares[0, 0]
     x = scores @ np.linalg.eigh(forms[0, 0]).eigenvectors[:, -1]
     y, weights = scores @ directions[0], directions[0] ** 2
-    is_clear = _is_strong(fit, directions[0], float(shares.max()), n)
+    is_clear = _is_strong(fit, directions[0], float(shares.max()), table)
     if is_product:
-        x, is_clear = products @ forms[1, 0].ravel() / 2, is_clear and shares.max() > LEAST_PRODUCT
+        x, is_clear = (
+            products @ forms[1, 0].ravel() / 2,
+            is_clear and float(shares.max()) > LEAST_PRODUCT,
+        )
     elif is_clear:
         noise = np.array([forms[0, 0].diagonal(), weights]) @ (1 / fit.axes[0][:m].clip(1))
         is_clear = fit_curve(np.column_stack([x, y]) / np.sqrt(noise)).share > ON_CURVE

@@ -122,6 +122,11 @@ class Decomposition:
         scores -= scores.mean(axis=0)
         return scores / scores.std(axis=0).clip(np.finfo(float).eps)
 
+    @property
+    def factor_scores(self) -> Array:
+        """The scores on the model's k axes, in units of their noise."""
+        return (self.scores * np.sqrt(self.axes[0].clip(1)))[:, : self.k]
+
     @cached_property
     def residuals(self) -> Array:
         """What k factors leave of `scaled`, and zero for a missing value."""

@@ -91,6 +91,14 @@ def _scores(data: Specimen, setting: Setting) -> bool:
     return _rows(data, setting) and 0 < data.k < data.p - 1
 
 
+def _unfloored(data: Specimen, setting: Setting) -> bool:
+    return _scores(data, setting) and not data.floor
+
+
+def _two_measured(data: Specimen, setting: Setting) -> bool:
+    return _unfloored(data, setting) and data.k == 2 and not data.categories
+
+
 def _items(data: Specimen, setting: Setting) -> bool:
     return _rows(data, setting) and data.categories >= 3 and data.p >= 8
 
@@ -131,23 +139,17 @@ def _answers(data: Specimen, setting: Setting) -> bool:
 
 
 MISFIT = frozenset({"local dependence", "too few factors", "poor fit", "loadings"})
-PATTERN = frozenset(
-    {"circumplex", "simplex", "acquiescence", "method factor", "too many factors", "thin factor"}
-)
+PATTERN = frozenset({"circumplex", "simplex", "acquiescence", "method factor", "thin factor"})
 SHAPE = frozenset(
     {"curve", "curved values", "curved features", "heteroscedastic noise", "careless rows"}
-    | {"populations", "changing structure"}
+    | {"changing structure"}
 )
 SYMPTOMS = PATTERN | {"poor fit", "loadings"}
 GROUPS = frozenset({"clusters", "latent classes", "extreme responding"})
-ALL = MISFIT | PATTERN | SHAPE
+ALL = MISFIT | PATTERN | SHAPE | {"populations"}
 
 # From causes to symptoms.
 CHECKS = {
-    "stray rows": Check(
-        respondents.stray_rows, 0.08, 0, lambda d, s: _rows(d, s) and not d.categories,
-        ALL | GROUPS,
-    ),
     "duplicate rows": Check(respondents.duplicate_rows, 0.06, 1, _varied),
     "duplicate features": Check(
         correlations.duplicate_features, 0.8, 0, lambda d, _: d.p >= 3, MISFIT | PATTERN
@@ -156,23 +158,25 @@ CHECKS = {
         respondents.straight_lines, 0.04, 1, lambda d, s: _rows(d, s) and d.p >= 8,
         ALL | GROUPS,
     ),
-    "curve": Check(curves.curve, 0.3, 1, _scores, ALL | GROUPS | {"curved values"}),
-    "curved values": Check(
-        curves.curved_values, 0.5, 0, lambda d, s: _scores(d, s) and d.k == 2 and not d.categories,
+    "curve": Check(curves.curve, 0.3, 1, _scores, ALL | GROUPS | {"stray rows"}),
+    "stray rows": Check(
+        respondents.stray_rows, 0.08, 0, lambda d, s: _rows(d, s) and not d.categories,
         ALL | GROUPS,
     ),
-    "clusters": Check(subgroups.clusters, 0.18, 1, _rows, ALL | GROUPS),
-    "latent classes": Check(subgroups.two_classes, 0.4, 1, _scores, ALL | GROUPS),
+    "curved values": Check(curves.curved_values, 0.5, 0, _two_measured, ALL | GROUPS),
+    "clusters": Check(subgroups.clusters, 0.13, 1, _rows, ALL | GROUPS),
+    "latent classes": Check(subgroups.latent_classes, 0.02, 1, _scores, ALL | GROUPS),
     "drift": Check(
         respondents.drift, 0.35, 1, _ordered, SYMPTOMS | {"dependent rows", "changing structure"}
     ),
     "dependent rows": Check(respondents.dependent_rows, 0.3, 1, _ordered, MISFIT | PATTERN),
     "extreme responding": Check(
-        respondents.extreme_answers, 0.22, 1, lambda d, s: _items(d, s) and d.categories >= 4, SHAPE
+        respondents.extreme_answers, 0.22, 1, lambda d, s: _items(d, s) and d.categories >= 4,
+        SHAPE | {"populations"},
     ),
     "curved features": Check(curves.curved_features, 0.1, 1, _scores, ALL),
-    "heteroscedastic noise": Check(curves.unequal_noise, 0.17, 2, _scores, SHAPE | {"poor fit"}),
-    "careless rows": Check(respondents.careless_rows, 0.07, 1, _scores, SHAPE - {"populations"}),
+    "heteroscedastic noise": Check(curves.unequal_noise, 0.17, 2, _unfloored, SHAPE | {"poor fit"}),
+    "careless rows": Check(respondents.careless_rows, 0.07, 1, _scores, SHAPE),
     "populations": Check(
         subgroups.populations, 0.03, 1, _scores, SYMPTOMS | {"changing structure"}
     ),
@@ -184,9 +188,9 @@ CHECKS = {
         correlations.chain, 0.15, 0, lambda d, _: 5 <= d.p <= min(d.n / 4, 100), MISFIT | PATTERN
     ),
     "acquiescence": Check(patterns.acquiescence, 0.3, 0, _answers, PATTERN),
-    "too many factors": Check(patterns.surplus_factor, 1.0, 0, _explored(1), SYMPTOMS),
+    "too many factors": Check(patterns.surplus_factor, 0.85, 0, _explored(1), SYMPTOMS),
     "local dependence": Check(
-        correlations.dependent_pairs, correlations.DEPENDENT, 2, _testable, SYMPTOMS
+        correlations.dependent_pairs, 0.25, 2, _testable, SYMPTOMS
     ),
     "method factor": Check(patterns.method_factor, 0.25, 0, _explored(2, least_p=9), PATTERN),
     "too few factors": Check(correlations.further_factor, 0.42, 2, _testable, MISFIT | PATTERN),
@@ -247,5 +251,7 @@ def _excess(
         return float(observed.value), np.inf
     values = np.array([each.value for each in replicated])
     size = max(observed.value**power - values.mean() ** power, 0) ** (1 / power)
-    spread = max(values.std(), np.finfo(float).eps)
-    return float(size), float((observed.value - values.mean()) / spread)
+    own, *others = (
+        it.value if it.evidence is None else it.evidence for it in (observed, *replicated)
+    )
+    return float(size), float((own - np.mean(others)) / max(np.std(others), np.finfo(float).eps))

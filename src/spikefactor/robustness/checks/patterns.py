@@ -68,7 +68,7 @@ def thin_factor(table: Specimen) -> Measurement:
     shortfall = (1 - third / np.sqrt(first * second).clip(TINY)) * (third < SALIENT)
     shortfall = np.maximum(shortfall, (1 - second / first.clip(TINY)) * (second < SALIENT))
     worst = shortfall.argmax()
-    is_pair = second[worst] >= SALIENT
+    is_pair = second[worst] >= SALIENT or _noise_share(table, table.k)[0] < CLEAR_OF_NOISE
     order = np.argsort(-sizes[:, worst])
     kind = "two-feature factor" if is_pair else "too many factors"
     places = np.arange(1.0, table.p + 1)

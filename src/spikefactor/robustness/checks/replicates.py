@@ -12,19 +12,24 @@ from itertools import cycle
 from typing import NamedTuple
 
 import numpy as np
-from numpy.polynomial.hermite_e import hermevander
-from scipy.special import ndtri
 
-from spikefactor.models.margins import normal_scores
-from spikefactor.numerics.arrays import Array
+from spikefactor.factor.scores.answers import hermite_series
+from spikefactor.models.gibbs.truncated_normal import single, slice_step
+from spikefactor.models.margins import latent_bounds, mean_between, normal_scores, ordinal_levels
+from spikefactor.numerics.arrays import DEFAULT_SEED, Array
 from spikefactor.numerics.linalg.gram import unit_columns
 from spikefactor.numerics.random_matrix import wishart_root
 from spikefactor.robustness.checks.decomposition import Decomposition
 from spikefactor.sample.table import MOST_CATEGORIES
 
-# Terms of the series that links a latent correlation to an observed one, and points at which the
-# series is inverted.
+# Terms of the series that links a latent correlation to an observed one, and the latent
+# correlations at which it is tabulated.
 HERMITE_TERMS, GRID = 8, np.linspace(0, 0.9999, 200)
+# A feature has a floor or a ceiling if this share of its values lie there. To allow for more than
+# the second share would magnify chance.
+LEAST_FLOOR, MOST_FLOOR = 0.25, 0.5
+# Gibbs sweeps after which the latent values have forgotten where they began.
+LATENT_SWEEPS = 20
 NONE = np.array([], int)
 
 
@@ -33,7 +38,8 @@ class Measurement(NamedTuple):
 
     `kind` names the finding where one check can tell several apart. `features` and `rows` are
     positions, the most telling first. A value that is not `is_clear` has a harmless explanation.
-    Unless it `matters` it is only a remark.
+    Unless it `matters` it is only a remark. `evidence` is held against the replicates' in place of
+    the value, where it tells a fault from chance better.
     """
 
     value: float
@@ -44,6 +50,7 @@ class Measurement(NamedTuple):
     kind: str | None = None
     is_clear: bool = True
     matters: bool = True
+    evidence: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,13 +65,15 @@ class Specimen:
         The rows and their normal scores, with NaN for a missing value.
     correlation
         All that there is of data without rows.
-    expected
-        The loadings that the posterior's centre, or a replicate's own draw, expects of `ranks`.
+    loadings
+        Those of the normal variables behind the features: the posterior's centre, or a replicate's
+        own draw. Times the `attenuation`, they are what the model expects of `ranks`.
     """
 
     k: int
     n: float
-    expected: Array
+    loadings: Array
+    attenuation: Array | float = 1.0
     values: Array | None = None
     normal: Array | None = None
     weights: Array | None = None
@@ -73,7 +82,7 @@ class Specimen:
     @property
     def p(self) -> int:
         """The number of features."""
-        return len(self.expected)
+        return len(self.loadings)
 
     @cached_property
     def ranks(self) -> Decomposition:
@@ -90,12 +99,43 @@ class Specimen:
         return Decomposition.of_rows(self.values, self.k, self.weights)
 
     @cached_property
+    def latent(self) -> Decomposition:
+        """The fit of `ranks`, with the values at a floor drawn from the model given all others.
+
+        The rows at the floor then no longer pile up as a group would.
+        """
+        if not self.floor:
+            return self.ranks
+        assert self.values is not None
+        bounds = latent_bounds(*ordinal_levels(self.values, self.weights))
+        lower, upper, drawn = (
+            np.array(it.T, single, order="C") for it in (*bounds, mean_between(*bounds))
+        )
+        rng, noise = np.random.default_rng(DEFAULT_SEED), _noise(self.loadings)
+        weighted = self.loadings.T / noise
+        covariance = np.linalg.inv(np.eye(self.k) + weighted @ self.loadings)
+        for seed in rng.integers(2**64, size=LATENT_SWEEPS, dtype=np.uint64):
+            scores = covariance @ weighted @ drawn
+            scores += np.linalg.cholesky(covariance) @ rng.standard_normal(scores.shape)
+            slice_step(drawn, (self.loadings @ scores).astype(single), noise, lower, upper, seed)
+        return Decomposition.of_rows(drawn.T.astype(float), self.k, self.weights)
+
+    @cached_property
     def categories(self) -> int:
         """The most values that any feature takes, or zero if some feature is no bounded item."""
         if self.values is None:
             return 0
         most = 1 + int((np.diff(np.sort(self.values, axis=0), axis=0) > 0).sum(axis=0).max())
         return most if most <= MOST_CATEGORIES and most < len(self.values) / 2 else 0
+
+    @cached_property
+    def floor(self) -> float:
+        """The share of a typical feature's values that lie at one end, or zero if they are few."""
+        assert self.values is not None
+        ends = np.array([np.nanmin(self.values, axis=0), np.nanmax(self.values, axis=0)])
+        shares = (self.values == ends[:, None]).sum(axis=1) / self.ranks.seen.sum(axis=0)
+        share = float(np.median(shares.max(axis=0)))
+        return min(share, MOST_FLOOR) if share > LEAST_FLOOR else 0.0
 
 
 def of_rows(
@@ -115,14 +155,13 @@ def of_rows(
     n, (_, p, k) = len(values), loadings.shape
     missing, order = np.isnan(values), np.argsort(values.T, axis=1)
     ordered = np.take_along_axis(values.T, order, 1)
-    quantiles = _quantiles(n - missing.sum(axis=0), n)
     normal = normal_scores(ordered.T).T
     shared = np.vecdot(loadings, loadings).mean(axis=0).clip(np.finfo(float).eps, GRID[-1])
     if not latent:
-        curves = _observed_correlations(ordered, quantiles)
+        curves = _observed_correlations(ordered)
         enlarged = np.array([np.interp(h, c, GRID) for h, c in zip(shared, curves, strict=True)])
         loadings, shared = loadings * np.sqrt(enlarged / shared)[:, None], enlarged
-    curves = _observed_correlations(normal, quantiles)
+    curves = _observed_correlations(normal)
     reduced = np.array([np.interp(h, GRID, c) for h, c in zip(shared, curves, strict=True)])
     attenuation = np.sqrt(reduced / shared)[:, None]
 
@@ -130,11 +169,11 @@ def of_rows(
         tables = np.empty((2, p, n))
         for table, source in zip(tables, (ordered, normal), strict=True):
             np.put_along_axis(table, order, source, 1)
-        return Specimen(k, n, draw * attenuation, tables[0].T, tables[1].T, weights)
+        return Specimen(k, n, draw, attenuation, tables[0].T, tables[1].T, weights)
 
     def replicates() -> Iterator[Specimen]:
         for draw in cycle(loadings):
-            noise = np.sqrt((1 - np.vecdot(draw, draw)).clip(1 - GRID[-1]))[:, None]
+            noise = np.sqrt(_noise(draw))[:, None]
             table = draw @ rng.standard_normal((k, n)) + noise * rng.standard_normal((p, n))
             table[missing.T] = np.inf
             yield arranged(np.argsort(table, axis=1), draw)
@@ -151,12 +190,16 @@ def of_correlation(
 
     def replicates() -> Iterator[Specimen]:
         for draw in cycle(loadings):
-            noise = np.sqrt((1 - np.vecdot(draw, draw)).clip(1 - GRID[-1]))
+            noise = np.sqrt(_noise(draw))
             white = wishart_root(round(dof), k + p, rng)[0]
             root = unit_columns(white[:, :k] @ draw.T + white[:, k:] * noise)
-            yield replace(data, expected=draw, correlation=root.T @ root)
+            yield replace(data, loadings=draw, correlation=root.T @ root)
 
     return data, replicates()
+
+
+def _noise(loadings: Array) -> Array:
+    return (1 - np.vecdot(loadings, loadings)).clip(1 - GRID[-1])
 
 
 def _centre(loadings: Array) -> Array:
@@ -167,23 +210,13 @@ def _centre(loadings: Array) -> Array:
     return (vectors * np.sqrt(values.clip(0)))[:, ::-1][:, :k]
 
 
-def _quantiles(counts: np.ndarray, n: int) -> Array:
-    """Return the normal quantile of each place in each sorted column, and NaN past its end."""
-    return ndtri((np.arange(n) + 0.5) / counts[:, None])
-
-
-def _observed_correlations(ordered: Array, quantiles: Array) -> Array:
+def _observed_correlations(columns: Array) -> Array:
     """Return the correlation of two features with each margin, at the latent correlations `GRID`.
 
-    It is Σ cₘ² ρᵐ, where cₘ is the standardised feature's coefficient on the m-th normalised
-    Hermite polynomial of its latent variable (Mehler's formula). The last term takes what is left.
+    It is Σ aₘ² ρᵐ (Mehler's formula), in which the last term takes what is left of one.
     """
-    shares = np.empty((len(ordered), HERMITE_TERMS))
-    for share, values, z in zip(shares, ordered, quantiles, strict=True):
-        values, z = values[~np.isnan(z)], z[~np.isnan(z)]
-        basis = np.linalg.qr(hermevander(z, HERMITE_TERMS - 1)).Q[:, 1:]
-        centred = values - values.mean()
-        share[:] = 0
-        share[: basis.shape[1]] = (centred @ basis) ** 2 / max(centred @ centred, 1e-300)
-        share[-1] = max(1 - share.sum(), 0)
-    return shares @ GRID ** np.arange(1, HERMITE_TERMS + 1)[:, None]
+    shares = (
+        np.array([hermite_series(each, np.ones(len(each)), HERMITE_TERMS) for each in columns]) ** 2
+    )
+    shares[:, -1] += 1 - shares.sum(axis=1)
+    return shares @ GRID ** np.arange(1, shares.shape[1] + 1)[:, None]

@@ -58,11 +58,14 @@ def careless_rows(table: Specimen) -> Measurement:
     """Measure the share of rows whose values are unrelated to each other.
 
     It is their weight in a mixture with the factor model, which gets Student-t tails so that rows
-    that are merely extreme stay with it.
+    that are merely extreme stay with it. Each row's worst cell is passed over, since heavy-tailed
+    noise gives single such cells.
     """
     fit, k = table.ranks, table.k
     counts, noise = fit.seen.sum(axis=1), fit.noise(k)
     lengths = (fit.scaled**2 * fit.seen) @ noise
+    second, worst = np.sort(fit.residuals**2, axis=1)[:, -2:].T
+    distances = fit.distances - (worst - second)
     log_size = fit.seen @ np.log(noise) + np.log(fit.axes[0][:k].clip(1)).sum() * counts / table.p
     df = np.array(TAILS)[:, None]
     constant = gammaln((df + counts) / 2) - gammaln(df / 2) - counts / 2 * np.log(df / 2)
@@ -70,7 +73,7 @@ def careless_rows(table: Specimen) -> Measurement:
     def mixture(share: float) -> tuple[float, Array]:
         shares, scale, spread = np.full((len(df), 1), share), np.ones((len(df), 1)), 1.0
         for _ in range(MIXTURE_STEPS if share else MIXTURE_STEPS // 3):
-            ratio = 1 + fit.distances / (scale * df)
+            ratio = 1 + distances / (scale * df)
             attentive = (
                 constant - (log_size + counts * np.log(scale) + (df + counts) * np.log(ratio)) / 2
             )
@@ -79,7 +82,7 @@ def careless_rows(table: Specimen) -> Measurement:
             unrelated = unrelated + np.log(shares + TINY)
             chances = expit(unrelated - attentive) * bool(share)
             weights = (1 - chances) * (df + counts) / (df * ratio)
-            scale = (weights @ fit.distances / ((1 - chances) @ counts + TINY))[:, None] + TINY
+            scale = (weights @ distances / ((1 - chances) @ counts + TINY))[:, None] + TINY
             spread = (chances @ lengths / (chances @ counts).clip(TINY)).clip(1)[:, None]
             shares = chances.mean(axis=1, keepdims=True).clip(max=MOST_CARELESS)
         totals = np.logaddexp(attentive, unrelated).sum(axis=1)
@@ -88,7 +91,7 @@ def careless_rows(table: Specimen) -> Measurement:
     (together, chances), (alone, _) = mixture(FIRST_SHARE), mixture(0.0)
     rows = np.argsort(-chances)[: np.count_nonzero(chances > 0.5)]
     value = len(rows) / len(counts) * (together - alone > LEAST_GAIN)
-    x, y = (np.sqrt(each / counts.clip(1)) for each in (lengths, fit.distances))
+    x, y = (np.sqrt(each / counts.clip(1)) for each in (lengths, distances))
     return Measurement(value, x, y, rows=rows)
 
 

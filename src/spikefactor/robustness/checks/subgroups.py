@@ -3,12 +3,13 @@
 import numpy as np
 from scipy.linalg import eigvalsh
 from scipy.ndimage import gaussian_filter1d
+from scipy.spatial.distance import cdist
 from scipy.special import expit
 
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.linalg.gram import unit_columns
 from spikefactor.robustness.checks.decomposition import TINY
-from spikefactor.robustness.checks.principal_curve import MIXTURE_STEPS
+from spikefactor.robustness.checks.mixtures import MIXTURE_STEPS, fit_classes
 from spikefactor.robustness.checks.replicates import Measurement, Specimen
 
 # Two-means settles within this many steps wherever there are groups to find.
@@ -29,10 +30,11 @@ QUIET = 2.0
 ABSENT, LEVEL = 1.3, 0.2
 # The gain by chance has a longer tail than a few replicates show, but stays below this in all.
 LEAST_GAIN = 16
-# The rows that each law is given in every direction.
+# The rows that each law is given in every direction, which keep it from collapsing on a handful.
 PRIOR_ROWS = 2
-# A factor is two-valued if it is nearer to that than to a uniform law.
-TWO_VALUED = 0.88
+# Classes explain this share of the factors' variance. A single factor needs the second share, since
+# two classes explain 0.64 of a normal one and 0.75 of a uniform one.
+IN_CLASSES, IN_TWO_CLASSES = 0.8, 0.86
 
 
 def _splitting_directions(scores: Array) -> Array:
@@ -88,31 +90,25 @@ def clusters(table: Specimen) -> Measurement:
     )
 
 
-def two_classes(table: Specimen) -> Measurement:
-    """Measure how nearly a factor takes only two values, which noise may blur into one hump.
+def latent_classes(table: Specimen) -> Measurement:
+    """Measure what k + 1 classes gain over k normal factors, in log-likelihood for each row.
 
-    Kurtosis less squared skewness is 1 for two values, and more for every other law (Pearson
-    1916). Normal noise adds to neither cumulant, so the factor's follow from the scores'. The value
-    is 0 for a normal factor, 0.6 for a uniform one, 1 for two classes, and 0 for a skewed hump.
+    Noise may blur the classes into one hump. Skewed factors gain too, so nothing is counted unless
+    the classes leave almost none of the factors' variance.
     """
     fit = table.ranks
-    scores = fit.scores[:, : table.k]
-    directions = _splitting_directions(scores)
-    projected, true = scores @ directions, fit.reliability[: table.k] @ directions**2
-    squares = projected**2
-    skewness = (squares * projected).mean(axis=0) / true**1.5
-    excess = ((squares**2).mean(axis=0) - 3) / true**2
-    best = np.argmax(values := (skewness**2 - excess) / 2)
-    density, edges = np.histogram(projected[:, best], "sqrt", density=True)
-    cut = skewness[best] * np.sqrt(true[best]) / 2
-    is_above = projected[:, best] > cut
+    found = fit_classes(fit.factor_scores)
+    nearest = cdist(fit.factor_scores, found.nodes).argmin(axis=1)
+    smallest = np.flatnonzero(nearest == np.bincount(nearest).argmin())
+    direction = unit_columns(fit.scores[smallest, : table.k].sum(axis=0)[:, None])[:, 0]
+    density, edges = np.histogram(fit.scores[:, : table.k] @ direction, "sqrt", density=True)
     return Measurement(
-        max(values[best], 0),
+        found.gain,
         (edges[1:] + edges[:-1]) / 2,
         density,
-        fit.leading_features(directions[:, best]),
-        np.flatnonzero(is_above == (is_above.mean() < 0.5)),
-        is_clear=bool(values[best] > TWO_VALUED),
+        fit.leading_features(direction),
+        smallest,
+        is_clear=found.share > (IN_CLASSES if table.k > 1 else IN_TWO_CLASSES),
     )
 
 
@@ -124,20 +120,13 @@ def populations(table: Specimen) -> Measurement:
     nothing is counted unless one law lacks a factor, or each has a dimension that is quiet in the
     other. Then the sizes of the scores on those two dimensions correlate below zero.
     """
-    fit, p = table.ranks, table.p
+    fit, p = table.latent, table.p
     scores = fit.scores[:, : table.k + 1]
     m = scores.shape[1]
     rest = np.vecdot(fit.scaled, fit.scaled) - ((fit.scaled @ fit.axes[1][:, :m]) ** 2).sum(axis=1)
     rest = rest.clip(TINY) * (p - m) / rest.clip(TINY).mean()
     alone = _angular_mixture(scores, rest, p, np.ones((1, len(scores))), SEARCH_STEPS)[0]
-    # The start is the quadratic form that varies most among the rows' directions.
-    rows, form = unit_columns(scores.T).T, np.cos(np.add.outer(*[np.arange(1, m + 1) ** 2] * 2))
-    for _ in range(MIXTURE_STEPS):
-        contrast = np.vecdot(rows @ form, rows)
-        contrast = (contrast - contrast.mean()) / max(contrast.std(), TINY)
-        form = (rows.T * contrast) @ rows
-    start = expit(np.outer([2, -2], contrast))
-    together, shares, scatters = _angular_mixture(scores, rest, p, start, MIXTURE_STEPS)
+    together, shares, scatters = _angular_mixture(scores, rest, p, _start(scores), MIXTURE_STEPS)
     axes = np.linalg.eigh(scatters[0] - scatters[1]).eigenvectors[:, [0, -1]]
     sizes = np.abs(scores @ axes)
     shift = np.linalg.norm(np.subtract(*(shares @ scores / (shares.sum(axis=1)[:, None] + TINY))))
@@ -161,6 +150,17 @@ def populations(table: Specimen) -> Measurement:
     )
 
 
+def _start(scores: Array) -> Array:
+    """Share each row between two laws, by the quadratic form that varies most with direction."""
+    places = np.arange(1, scores.shape[1] + 1) ** 2
+    rows, form = unit_columns(scores.T).T, np.cos(np.add.outer(places, places))
+    for _ in range(MIXTURE_STEPS):
+        contrast = np.vecdot(rows @ form, rows)
+        contrast = (contrast - contrast.mean()) / max(contrast.std(), TINY)
+        form = (rows.T * contrast) @ rows
+    return expit(np.outer([2, -2], contrast))
+
+
 def _angular_mixture(
     scores: Array, rest: Array, p: int, shares: Array, steps: int
 ) -> tuple[float, Array, Array]:
@@ -170,7 +170,6 @@ def _angular_mixture(
     """
     unit, lengths = np.eye(scores.shape[1]), np.vecdot(scores, scores) + rest
     for _ in range(steps):
-        # A few more rows in every direction keep a law from collapsing on a handful.
         scatters = (scores.T * (p * shares / lengths)[:, None]) @ scores + PRIOR_ROWS * unit
         scatters /= shares.sum(axis=1)[:, None, None] + PRIOR_ROWS
         lengths = np.vecdot(scores @ np.linalg.inv(scatters), scores) + rest

@@ -1,7 +1,7 @@
-"""A principal curve: the scores as noisy readings of one latent variable.
+"""Rival accounts of the scores: one latent variable along a curve, or a few latent classes.
 
-In units of their noise the scores are y = f + e with e ~ N(0, I). If f lies on a curve, y is a
-mixture of round normal laws at nodes along it, which EM fits (Bishop, Svensén and Williams 1998).
+In units of their noise the scores are y = f + e with e ~ N(0, I). If f lies on a curve or at a few
+points, y is a mixture of round normal laws, which EM fits (Bishop, Svensén and Williams 1998).
 """
 
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from scipy.cluster.hierarchy import fcluster, ward
 from scipy.linalg import eigvalsh
 from scipy.spatial.distance import cdist
 
-from spikefactor.numerics.arrays import Array
+from spikefactor.numerics.arrays import DEFAULT_SEED, Array
 from spikefactor.robustness.checks.decomposition import TINY
 from spikefactor.sample.influence.clusters import sums_by_cluster
 
@@ -28,23 +28,40 @@ LEAST_NOISE = 0.3
 LEAST_SIGNAL = 0.3
 
 
-class CurveFit(NamedTuple):
-    """How well a curve describes the scores.
+class Mixture(NamedTuple):
+    """How well some nodes describe the scores.
 
-    `gain` is its log-likelihood for each row, less a normal law's. `share` is the least that it
-    explains of any direction's true variance, which is 1 if they lie on it.
+    `gain` is their log-likelihood for each row, less a normal law's. `share` is the least that they
+    explain of any direction's true variance, which is 1 if the factors lie on them.
     """
 
     gain: float
     share: float
+    nodes: Array
 
 
-def fit_curve(scores: Array) -> CurveFit:
-    """Fit the curve, the weight of each node and the noise to centred scores."""
-    y = scores[:: len(scores) // MOST_ROWS + 1]
-    (n, m), weights, noise = y.shape, np.ones(NODES) / NODES, 1.0
-    basis = legvander(np.linspace(-1, 1, NODES), m + SPARE_DEGREES)
-    nodes, products = _first_nodes(y, 2 * (m + SPARE_DEGREES)), y.T @ y / n
+def fit_curve(scores: Array) -> Mixture:
+    """Fit nodes along a polynomial, starting on a short path through the centres of clusters."""
+    degree = scores.shape[1] + SPARE_DEGREES
+    centres = _centres(scores, 2 * degree)
+    centres = centres[strongest_path(-cdist(centres, centres))]
+    along = np.append(0, np.linalg.norm(np.diff(centres, axis=0), axis=1).cumsum())
+    places = np.linspace(0, along[-1], NODES)
+    nodes = np.column_stack([np.interp(places, along, each) for each in centres.T])
+    return _fit_nodes(scores, nodes, legvander(np.linspace(-1, 1, NODES), degree))
+
+
+def fit_classes(scores: Array) -> Mixture:
+    """Fit m + 1 free nodes, since so many latent classes pass for m factors."""
+    nodes = _centres(scores, scores.shape[1] + 1)
+    return _fit_nodes(scores, nodes, np.eye(len(nodes)))
+
+
+def _fit_nodes(scores: Array, nodes: Array, basis: Array) -> Mixture:
+    """Fit nodes in the span of a basis, their weights and the noise to centred scores."""
+    y = _some(scores, MOST_ROWS)
+    (n, m), weights, noise = y.shape, np.ones(len(nodes)) / len(nodes), 1.0
+    products = y.T @ y / n
     for _ in range(MIXTURE_STEPS):
         logs = (nodes @ y.T - np.vecdot(nodes, nodes)[:, None] / 2) / noise
         logs += np.log(weights + TINY)[:, None]
@@ -57,21 +74,22 @@ def fit_curve(scores: Array) -> CurveFit:
         nodes = basis @ np.linalg.solve(gram, basis.T @ (shares @ y) / n)
         left = products - (nodes.T * weights) @ nodes
         noise = max(left.trace() / m, LEAST_NOISE)
-    variances, axes = np.linalg.eigh(np.cov(y.T, bias=True))
+    variances, axes = np.linalg.eigh(products)
     signal = (axes * (variances - 1).clip(LEAST_SIGNAL)) @ axes.T
-    gain = density + (m + np.log(variances.clip(TINY)).sum()) / 2
-    return CurveFit(max(float(gain), 0), 1 - eigvalsh(left - np.eye(m), signal)[-1])
+    gain = max(float(density + (m + np.log(variances.clip(TINY)).sum()) / 2), 0)
+    return Mixture(gain, 1 - eigvalsh(left - np.eye(m), signal)[-1], nodes)
 
 
-def _first_nodes(scores: Array, count: int) -> Array:
-    """Space the nodes evenly on a short path through the centres of this many clusters."""
-    some = scores[:: len(scores) // START_ROWS + 1]
+def _centres(scores: Array, count: int) -> Array:
+    """Return the centres of up to this many clusters, by Ward's method."""
+    some = _some(scores, START_ROWS)
     clusters = fcluster(ward(some), count, "maxclust") - 1
-    centres = sums_by_cluster(some, clusters) / np.bincount(clusters)[:, None]
-    centres = centres[strongest_path(-cdist(centres, centres))]
-    along = np.append(0, np.linalg.norm(np.diff(centres, axis=0), axis=1).cumsum())
-    places = np.linspace(0, along[-1], NODES)
-    return np.column_stack([np.interp(places, along, each) for each in centres.T])
+    return sums_by_cluster(some, clusters) / np.bincount(clusters)[:, None]
+
+
+def _some(scores: Array, most: int) -> Array:
+    """Return at most so many rows at random, since groups may take turns in the table."""
+    return scores[np.random.default_rng(DEFAULT_SEED).permutation(len(scores))[:most]]
 
 
 def strongest_path(strengths: Array) -> np.ndarray:
