@@ -179,3 +179,14 @@ def test_reliability_predicts_the_variance_of_weak_correlations():
     scaled = (sample.covariance.values**2 * precision)[np.tril_indices(60, -1)]
     assert scaled.mean() == pytest.approx(1, abs=0.1)
     assert sample.n_effective == pytest.approx(precision.mean())
+
+
+def test_near_copies_among_wide_rows_do_not_take_the_weight():
+    rows = simulate_factor(60, simple_structure(1500, 3, 0.6), df=12, random_seed=0).rows.to_numpy(
+        copy=True
+    )
+    rows[:4] = rows[4:8] + np.random.default_rng(0).normal(0, 0.25, (4, 1500))
+    sample = Sample.from_rows(rows, estimator="student")
+    assert sample.row_weights[:8].max() < 2
+    variances = sample.covariance.values.diagonal()
+    assert np.median(variances / rows.var(axis=0, ddof=1)) == pytest.approx(1, abs=0.1)

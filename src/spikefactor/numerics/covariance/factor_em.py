@@ -30,6 +30,11 @@ PRIOR_VARIANCE = 0.5
 SHARE_OF_LARGEST = 0.5
 # A Gaussian row's squared distance is chi-square, and rarely this many deviations above its mean.
 ORDINARY_DEVIATIONS = 3
+# The rows' leverages and the sum of their weights depend on each other, and settle in these steps.
+LEVERAGE_STEPS = 4
+# Past this leverage a row holds a factor, alone or with a near copy. Its small residual then earns
+# it no more than the usual weight.
+OWN_FACTOR = 0.4
 # Past this many rows and columns, a few passes of subspace iteration cost less than a Gram matrix.
 LARGEST_DECOMPOSED, PASSES = 500, 3
 
@@ -80,10 +85,18 @@ class FactorEM:
     def _out_of_sample(self, distances: Array, scores: Array, df: float) -> Array:
         """Undo each row's effect on its own fit, and scale the distances to a mean weight of one.
 
-        With many columns either bias would pass for heavy tails, and the first feeds on itself.
+        A row with leverage h keeps 1 − h of its noise, and gets a weight w that is too large by
+        1/(1 − h) = 1 + w(1 + fᵀf)/Σw(1 − h). With many columns either bias would pass for heavy
+        tails, and the first feeds on itself until the row has a factor of its own.
         """
         shares = self.weights * self.tails.row_weights(distances, df)
-        distances = distances * (1 + shares * (1 + np.vecdot(scores, scores)) / shares.sum())
+        reach, inflation = shares * (1 + np.vecdot(scores, scores)), np.ones(len(shares))
+        for _ in range(LEVERAGE_STEPS):
+            inflation = 1 + reach / np.sum(shares / inflation)
+        distances = distances * inflation
+        if (is_alone := inflation > 1 / (1 - OWN_FACTOR)).any():
+            least = np.median(distances / self.tails.counts.clip(1)) * self.tails.counts
+            distances = np.where(is_alone, distances.clip(least), distances)
         return distances * np.mean(self.weights * self.tails.row_weights(distances, df))
 
     def maximise(self, factors: Factors, df: float) -> Structure:
