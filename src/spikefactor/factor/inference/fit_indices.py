@@ -117,7 +117,12 @@ def fit_indices(fit: FactorModel, data: Data | None, statistic: str | None) -> F
     """Return the indices that are valid for this fit. See `FactorFit.fit_indices`."""
     sample, held_out = (None, False) if data is None else matched_sample(fit, data)
     is_efficient = estimator_named(fit.method).is_likelihood
-    statistic = statistic or ("bartlett" if is_efficient and _is_of_rows(fit) else "residual")
+    suits_loss = is_efficient and _is_of_rows(fit)
+    if sample is not None and held_out:
+        # New rows lie far from a fit with a small uniqueness, and the residuals' size is then well
+        # above F. So it serves only where F fails.
+        suits_loss = not any(note.kind is Kind.REPAIRED for note in sample.notes)
+    statistic = statistic or ("bartlett" if suits_loss else "residual")
     look_up(MULTIPLIERS, statistic, "statistic")
     with blas_threads_for(fit.root.size):
         if sample is not None and held_out:
@@ -197,7 +202,7 @@ def _with_test(
         form = ResidualSize.whole if found.held_out else ResidualSize.unabsorbed
         size = max(form(*solution[:2])((observed - implied)[None]).item(), 0)
         chi_square = dof * size / scaling
-        if not _is_of_rows(fit):
+        if found.held_out or not _is_of_rows(fit):
             # The size is F to second order, and the baseline's F exceeds a model's by −log|Σ|.
             loss, baseline = size, size - np.linalg.slogdet(implied).logabsdet
             multiplier = MULTIPLIERS["likelihood_ratio"]
