@@ -13,7 +13,7 @@ from spikefactor.memory import require_memory
 from spikefactor.notes import Kind, Note
 from spikefactor.numerics.arrays import Array
 from spikefactor.sample.column_names import find, require_distinct
-from spikefactor.sample.lazy.sparse import dense_frame, is_annotated, is_sparse
+from spikefactor.sample.lazy.sparse import OWN_COPY, dense_frame, is_annotated, is_sparse
 
 type Codes = float | str | Iterable[float | str]
 type Missing = Codes | Mapping[str, Codes]
@@ -117,7 +117,9 @@ def as_numbers(
     what = f"A table of {len(frame):,} rows and {frame.shape[1]:,} columns"
     require_memory(COPIES * frame.size, what, "Pass it as a Dask array or as Parquet files.")
     if is_numeric or all(numeric := numeric_columns(frame)):
-        return frame.to_numpy(float, copy=True), []
+        values = frame.to_numpy(float, copy=bool(declared) or OWN_COPY not in frame.attrs)
+        values.flags.writeable = True
+        return values, []
     values = np.full(frame.shape, np.nan, order="F")
     values[:, numeric] = frame.iloc[:, numeric].to_numpy(float)
     names, texts, strays = column_names(frame), [], {}

@@ -31,8 +31,9 @@ from spikefactor.numerics.optimize.lbfgs import TOLERANCE, Local, minimize
 # Past this many features the tolerance grows with p², as the loss's own sampling noise does.
 LOOSENING_FEATURES = 25
 # A step costs the cube of the root's rows. Past this many the tolerance grows with this power of
-# them too, but only to this share of 1/n for each feature: about a tenth of a standard error.
-LOOSENING_ROWS, LOOSENING_POWER, LOOSEST = 250, 6, 6e-3
+# them too, but only to this share of 1/n for each feature. The last step, which is not checked,
+# then leaves the estimates within about a hundredth of a standard error.
+LOOSENING_ROWS, LOOSENING_POWER, LOOSEST = 250, 6, 0.05
 # A root with p rows does not show n, which is taken to be this many times p.
 ROWS_PER_FEATURE = 10
 # With this many features for each row, most of a step is the product that gives diag T. Single
@@ -123,8 +124,9 @@ def _descend(
 ) -> Solution:
     """Minimise over Λ and over the Ψ² of as many leading columns as `psi2` has, in these units."""
     free, scale = len(psi2), np.sqrt(unit)
-    # A wide root is read by columns. A square one of correlations needs no copy.
-    if len(root) < root.shape[1] or not math.isclose(unit, 1, rel_tol=1e-14):
+    # A wide root is read by columns, unless a copy in single precision is read in its place.
+    is_read = len(root) < root.shape[1] and tolerance <= ROUGH_TOLERANCE
+    if is_read or not math.isclose(unit, 1, rel_tol=1e-14):
         root = np.divide(root, scale, order="F")
     lower = np.concatenate([np.zeros(free), np.full(loadings.size, -np.inf)])
     point, local, steps, converged = minimize(
@@ -167,4 +169,4 @@ def _in_single(root: Array, tolerance: float) -> Array | None:
     """Return R in single precision, where that pays and is exact enough for diag T."""
     rows, p = root.shape
     will_do = p >= SINGLE_FEATURES_PER_ROW * rows and tolerance >= SINGLE_TOLERANCE * p
-    return root.astype(np.float32) if will_do else None
+    return root.astype(np.float32, order="F") if will_do else None

@@ -9,6 +9,9 @@ import pandas as pd
 from spikefactor.errors import DataError
 from spikefactor.memory import require_memory
 
+# Marks a frame that nobody else holds, so that its values need no second copy.
+OWN_COPY = "spikefactor.own_copy"
+
 
 def is_annotated(data: Any) -> bool:
     """Whether the data are an AnnData object. If nobody has imported its library, they are not."""
@@ -22,28 +25,25 @@ def is_sparse(data: Any) -> bool:
 
 def dense_frame(data: Any) -> pd.DataFrame:
     """Return a sparse matrix, or an AnnData object's `X` under its names, as a DataFrame."""
+    matrix, index, columns = data, None, None
     if is_annotated(data):
         matrix = (data.to_memory() if data.isbacked else data).X
-        if matrix is None:
-            raise DataError("The AnnData object has no X. Pass a layer, as data.to_df(layer).")
-        values = _dense(matrix) if is_sparse(matrix) else np.asarray(matrix)
-        return pd.DataFrame(values, data.obs_names, data.var_names, copy=False)
-    return pd.DataFrame(_dense(data), copy=False)
+        index, columns = data.obs_names, data.var_names
+    if matrix is None:
+        raise DataError("The AnnData object has no X. Pass a layer, as data.to_df(layer).")
+    if not is_sparse(matrix):
+        return pd.DataFrame(np.asarray(matrix), index, columns, copy=False)
+    frame = pd.DataFrame(_dense(matrix), index, columns, copy=False)
+    frame.attrs[OWN_COPY] = True
+    return frame
 
 
 def _dense(matrix: Any) -> np.ndarray:
-    """Return the entries in single precision where that loses nothing, which halves the memory."""
     if matrix.ndim != 2:
         raise DataError("The sparse array must be a table of rows and columns.")
     n_rows, p = matrix.shape
     require_memory(n_rows * p, f"A table of {n_rows:,} rows and {p:,} columns", "Select fewer.")
-    matrix = matrix if matrix.format in ("csr", "csc") else matrix.tocsr()
-    if matrix.dtype.kind in "iuf" and matrix.dtype.itemsize > 4:
-        with np.errstate(over="ignore"):
-            single = matrix.data.astype(np.float32)
-        if (single == matrix.data).all():
-            matrix = type(matrix)((single, matrix.indices, matrix.indptr), shape=matrix.shape)
-    return matrix.toarray()
+    return matrix.astype(np.result_type(matrix.dtype, float), copy=False).toarray()
 
 
 def annotation(data: Any, given: Any) -> Any:
