@@ -65,6 +65,7 @@ def test_scores_keep_the_index_and_match_columns_by_name(mdfa_fit, pupils):
     assert_allclose(factor_scores(mdfa_fit, shuffled), everyone.iloc[[7]])
     nested = pupils[:2].set_axis(pd.MultiIndex.from_tuples([("a", 1), ("b", 1)], names=["s", "t"]))
     assert factor_scores(mdfa_fit, nested).to_pandas().index.equals(nested.index)
+    assert factor_scores(mdfa_fit, nested.rename_axis(["s", "obs"])).sizes["obs"] == 2
     with pytest.raises(DataError, match="t02_cubes"):
         factor_scores(mdfa_fit, pupils.drop(columns="t02_cubes"))
 

@@ -42,6 +42,7 @@ SUMMARISED = {
     "describe": pd.concat([NAMES, ITEMS.describe().round(3)]).to_csv(),
     "extremes first": below(NAMES, Min=ITEMS.min(), Max=ITEMS.max(), M=ITEMS.mean()).to_csv(),
     "subtotals": below(with_subtotals(NAMES, "sum", "Class {}"), All=ITEMS.sum()).to_csv(),
+    "subtotals above": with_subtotals(NAMES[::-1], "sum", "Class {}")[::-1].to_csv(),
     "means of groups": with_subtotals(NAMES, "mean", "Average").to_csv(),
     "unnamed means of groups": with_subtotals(NAMES, "mean", "Klasse {}").to_csv(),
     "stale sum": below(NAMES, Total=ITEMS[:280].sum()).to_csv(),
@@ -86,6 +87,19 @@ def test_totals_in_memory_and_their_weights_are_left_out():
         sample = Sample.from_rows(table, weights=[*np.ones(300), np.nan])
         assert_array_equal(sample.rows, ITEMS)
     assert Sample.from_rows(ids[ITEMS.columns], screen=False).n_obs == 301
+
+
+@pytest.mark.parametrize("table", [ITEMS[:25], RETURNS])
+def test_statistics_in_an_array_are_found_wherever_they_stand(table):
+    first, second = table.to_numpy()[:10], table.to_numpy()[10:]
+    total, mean, spread = table.sum(), table.mean().round(3), table.std().round(3)
+    for parts in (
+        [table, total, mean, spread],
+        [mean, spread, table],
+        [first.sum(axis=0), first, second.sum(axis=0), second],
+        [first, total, second],
+    ):
+        assert_allclose(Sample.from_rows(np.vstack(parts)).rows, table)
 
 
 @pytest.mark.parametrize("label", ["Average", "Total", "Mean", "N"])
@@ -134,6 +148,19 @@ def test_numbers_name_the_columns_where_they_are_unlike_the_rows(read, form, cor
 def test_a_first_row_like_the_others_is_an_observation(read, table):
     for start in range(8):
         assert_allclose(read(table[start:].to_csv(index=False, header=False)).rows, table[start:])
+
+
+def test_a_first_person_with_answers_that_others_gave_elsewhere_stays():
+    table = ITEMS[:80].copy()
+    table.iloc[:, :4] = table.iloc[:, :4].clip(2)
+    table.iloc[0, :4] = 1
+    assert Sample.from_rows(table.assign(size=np.arange(80) % 7 / 2)).n_obs == 80
+
+
+def test_single_precision_makes_no_coarse_match_a_fine_one():
+    table = (RETURNS.iloc[:, :4] / 200).round(2)
+    table.iloc[3] = table[:3].sum()
+    assert Sample.from_rows(table.astype("float32").assign(day="a")).n_obs == 120
 
 
 def test_the_header_option_settles_a_doubt(read):

@@ -121,7 +121,9 @@ TEXTS = {
     "byte-order mark before a comment": f"# Study\n{CSV}".encode("utf-8-sig"),
     "typeset minus": CSV.replace("-", "−"),
     "accountants": CSV.replace("-2.25", "($2.25)"),
-    "gap as a dot": CSV.replace(",,", ",.,"),
+    "missing as a dot": CSV.replace(",,", ",.,"),
+    "error of a formula": CSV.replace(",,", ",#DIV/0!,"),
+    "full-width digits": CSV.replace("7.0", "７.０"),
     "titles and notes": "Study 1,,\n# made 2024\n\n"
     + CSV
     + "\nTotal,8,-7993\nSD,4,4001\nSource: us\n",
@@ -200,7 +202,7 @@ def test_other_formats(tmp_path, suffix):
     assert_array_equal(read_data(tmp_path / f"survey.{suffix}").rows, SURVEY)
 
 
-def test_spss_value_labels_change_nothing_and_its_missing_codes_are_gaps(tmp_path):
+def test_spss_value_labels_change_nothing_and_its_missing_codes_are_missing(tmp_path):
     codes = {name: [8 + position % 2] for position, name in enumerate(SURVEY)}
     pyreadstat.write_sav(
         SURVEY.fillna({name: code for name, (code,) in codes.items()}),

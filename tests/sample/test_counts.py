@@ -50,6 +50,9 @@ def test_genes_that_one_cell_has_are_no_binary_items():
     raw[:, :3] = np.eye(400, 3)
     sample = Sample.from_rows(raw)
     assert (sample.estimator, [note.kind for note in sample.notes]) == ("pearson", ["transformed"])
+    logged = normalised(counts(400, 120, level=0))
+    logged[:, :3] = np.eye(400, 3)
+    assert Sample.from_rows(logged).estimator == "pearson"
 
 
 def test_estimated_counts_are_counts_and_those_per_million_are_not():
@@ -118,10 +121,12 @@ def test_anndata_gives_its_names_and_annotations():
     assert_allclose(sample.align(data[:4]), sample.rows[:4], atol=1e-12)
 
 
-def test_sparse_counts_keep_their_rare_cells_within_twice_their_dense_size():
+@pytest.mark.parametrize("dtype", [np.float32, float])
+@pytest.mark.parametrize("change", [np.array, normalised])
+def test_sparse_counts_keep_their_rare_cells_within_twice_their_dense_size(change, dtype):
     raw = counts(20_000, 300, level=-1)
     raw[:40, :30] += 50
-    matrix = sparse.csr_array(raw, dtype=np.float32)
+    matrix = sparse.csr_array(change(raw), dtype=dtype)
     tracemalloc.start()
     sample = Sample.from_rows(matrix).prepared()
     _, peak = tracemalloc.get_traced_memory()

@@ -193,6 +193,13 @@ def test_rare_ends_and_odd_scales_are_answers(seed):
 MEASURES = pd.DataFrame(RNG.normal(size=(60, 1)) + RNG.normal(size=(60, 5))).add_prefix("m")
 
 
+def test_zeros_far_below_measurements_are_named_unless_they_are_common():
+    pressures, draws = (120 + 6 * MEASURES).round(1), RNG.random(MEASURES.shape)
+    with pytest.raises(DataError, match=r"^0 is likely"):
+        Sample.from_rows(pressures.mask(draws < 0.05, 0))
+    assert Sample.from_rows(pressures.mask(draws < 0.4, 0)).notes == ()
+
+
 @pytest.mark.parametrize("name", ["income", "NO", "index", "patient"])
 @pytest.mark.parametrize("is_sorted", [True, False])
 def test_a_measurement_is_no_id_for_its_order_or_its_name(name, is_sorted):

@@ -43,5 +43,6 @@ def labelled(
 def row_coordinates(index: pd.Index) -> xr.Coordinates:
     """Return the rows' own labels as the dimension `obs`."""
     if isinstance(index, pd.MultiIndex):
-        return xr.Coordinates.from_pandas_multiindex(index, "obs")
+        names = ["obs_level" if name == "obs" else name for name in index.names]
+        return xr.Coordinates.from_pandas_multiindex(index.set_names(names), "obs")
     return xr.Coordinates({"obs": index.rename("obs")})

@@ -1,5 +1,6 @@
 """Any table in memory as a DataFrame, and its columns as numbers."""
 
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,7 @@ NUMERIC_KINDS = "biuf"
 # How pandas, R, SAS, Stata, SQL and spreadsheets write a missing value, in lower case.
 MISSING_WORDS = frozenset(
     {"", ".", "-", "–", "—", "--", "?", "na", "n/a", "n.a.", "nan", "<na>", "null", "none"}
-    | {"#n/a", "#null!", "\\n"}
+    | {"#n/a", "#null!", "#div/0!", "#value!", "#num!", "#ref!", "\\n"}
 )
 # A column with at least this share of numbers is a feature with stray text, not a text column.
 MOSTLY = 0.5
@@ -107,6 +108,11 @@ def numeric_columns(frame: pd.DataFrame) -> list[bool]:
     return [each.kind in NUMERIC_KINDS for each in frame.dtypes.to_numpy()]
 
 
+def is_numeric_array(data: Any) -> bool:
+    """Whether the data are an array of numbers, which is quicker to tell than of a frame."""
+    return isinstance(data, np.ndarray) and data.dtype.kind in NUMERIC_KINDS
+
+
 def as_numbers(
     frame: pd.DataFrame, declared: Declared | None = None, *, is_numeric: bool = False
 ) -> tuple[Array, list[int]]:
@@ -145,7 +151,7 @@ def _parse(column: pd.Series, declared: list[float | str]) -> tuple[Array | None
     # Each different entry is read once. A missing cell has the position −1, and is given the last.
     rows, entries = pd.factorize(column)
     text = pd.Series([*entries.astype("str"), ""], dtype="str").str.strip()
-    spelt = text.str.lower().replace({"true": "1", "false": "0"})
+    spelt = text.str.normalize("NFKC").str.lower().replace({"true": "1", "false": "0"})
     numbers = pd.to_numeric(spelt, errors="coerce").to_numpy(float)
     blank, is_word = missing_words(declared), np.isnan(numbers)
     is_word[is_word] = [plain_words(entry) not in blank for entry in text[is_word]]
@@ -161,7 +167,8 @@ def _parse(column: pd.Series, declared: list[float | str]) -> tuple[Array | None
 
 def plain_words(entry: object) -> str:
     """Spell an entry without regard to case, spacing and a final full stop."""
-    return " ".join(str(entry).replace("_", " ").replace("’", "'").casefold().split()).rstrip(".")
+    text = unicodedata.normalize("NFKC", str(entry)).replace("_", " ").replace("’", "'")
+    return " ".join(text.casefold().split()).rstrip(".")
 
 
 def missing_words(codes: Iterable[float | str]) -> set[str]:

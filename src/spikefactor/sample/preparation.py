@@ -23,6 +23,7 @@ from spikefactor.sample.frames import (
     codes_of,
     column_names,
     declare,
+    is_numeric_array,
     numeric_columns,
 )
 from spikefactor.sample.keying import reflection, reverse_key
@@ -208,7 +209,7 @@ def prepare(data: Any, options: Options) -> tuple[Table, Coding | None]:
     declared = declare(options.missing, [*names, *([] if covariates is None else covariates)])
     # A table of numbers is searched for rows that are no data only if a glance finds a sign.
     table, notes = None, list[Note]()
-    if all(numeric_columns(frame)):
+    if is_numeric_array(data) or all(numeric_columns(frame)):
         table = choose_features(frame, options, roles, declared, is_numeric=True)
     if options.screen and (table is None or may_hold_summaries(table)):
         summaries, notes = rows_without_data(frame, declared)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -51,7 +52,7 @@ def transposed(table: Sheet, missing: Missing | None, named: Sequence[object]) -
     values, texts = as_numbers(frame, declared)
     features, spare = frame.index, texts
     if not table.features_in_rows:
-        spare = sorted({*texts, *find_ids(values, names)})
+        spare = sorted({*texts, *chain(*find_ids(values, names))})
     annotations = [names[position] for position in spare]
     if spare and isinstance(features, pd.RangeIndex):
         column = frame.iloc[:, spare[0]].convert_dtypes()

@@ -12,6 +12,7 @@ from spikefactor.sample.covariance.dependence import dependence_in_rows
 from spikefactor.sample.covariance.estimate import Estimate
 from spikefactor.sample.covariance.pearson import pearson
 from spikefactor.sample.covariance.student import student
+from spikefactor.sample.decisions.counts import are_sparse_levels
 from spikefactor.sample.table import FEWEST_ROWS, Table
 
 
@@ -31,7 +32,8 @@ ESTIMATORS: dict[str, Callable[[Table, str], Estimate]] = {
 
 def default_estimator(table: Table, gaps: str) -> tuple[Table, str]:
     """Give pairs of binary items tetrachoric correlations wherever those can be estimated."""
-    binary = _binary_columns(table)
+    # A gene that one cell has is no binary item.
+    binary = np.empty(0, int) if are_sparse_levels(table.values) else _binary_columns(table)
     # Latent correlations would break a constant sum, and rare alleles only happen to be binary.
     if len(binary) < 2 or dependence_in_rows(table).is_by_design:
         return table, "pearson"

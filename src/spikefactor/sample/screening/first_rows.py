@@ -7,7 +7,13 @@ import pandas as pd
 
 from spikefactor.errors import DataError
 from spikefactor.numerics.arrays import Array
-from spikefactor.sample.frames import MISSING_WORDS, MOSTLY, loose_numbers, text_columns
+from spikefactor.sample.frames import (
+    CODE_TOLERANCE,
+    MISSING_WORDS,
+    MOSTLY,
+    loose_numbers,
+    text_columns,
+)
 from spikefactor.sample.table import FEWEST_ROWS, MOST_CATEGORIES
 
 # A row is compared with this many rows below it, in this many columns.
@@ -34,8 +40,8 @@ DATE = (
 class Contrast(NamedTuple):
     """A row's numbers, and the signs that it is unlike the rows below it.
 
-    It `is_apart` if many of its numbers lie past the end of a scale, or further from their column
-    than that column's range.
+    It `is_apart` if many of its numbers lie past the end of the items' scale, or further from
+    their column than that column's range.
     """
 
     numbers: Array
@@ -116,6 +122,7 @@ def _contrast(values: Array, row: int, start: int) -> Contrast | None:
     low, high = np.nanmin(below, axis=0), np.nanmax(below, axis=0)
     outside = np.maximum(low - numbers, numbers - high)
     is_closed = (below == np.where(numbers < low, low, high)).sum(axis=0) >= CROWDED
+    is_closed &= ~np.isin(numbers, below)
     n_apart = np.count_nonzero(outside > np.where(is_closed, 0, high - low))
     # One or two cells are no sign: a time may start at 0, and a weight at 1.
     many = max(min(FEWEST_ROWS, len(numbers)), len(numbers) / 4)
@@ -134,9 +141,10 @@ def _contrast(values: Array, row: int, start: int) -> Contrast | None:
 
 
 def decimal_places(values: Array) -> Array:
-    """Return the number of decimal places of each value."""
+    """Return the number of decimal places of each value, though it be in single precision."""
     scaled = values[..., None] / UNITS
-    places = np.count_nonzero(np.abs(scaled - np.round(scaled)) > UNITS[-1], axis=-1)
+    fits = np.isclose(scaled, np.round(scaled), rtol=CODE_TOLERANCE, atol=CODE_TOLERANCE**2)
+    places = np.count_nonzero(~fits, axis=-1)
     return np.where(np.isnan(values), np.nan, places)
 
 

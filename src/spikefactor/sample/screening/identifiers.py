@@ -17,7 +17,7 @@ ROLE = (
 )
 # The groups are for names that a measurement may have too, as patience and nitric oxide do.
 ID_NAME = re.compile(
-    rf"(?i:(.*[\W_])?id|id[\W_]\D*|unnamed: \d+|__index_level_\d+__|#|date|timestamp|"
+    rf"(?i:(.*[\W_])?id|id[\W_]\D*|unnamed: \d+|__index_level_\d+__|#|date|datetime|timestamp|"
     rf"({ROLE})[\W_]?(id|no\.?|nr|num|number|code)|(?P<role>{ROLE})|"
     r"(?P<counter>index|row|obs|no\.?|nr\.?))|.*[a-z](Id|ID)|"
 )
@@ -37,48 +37,50 @@ SLIGHT = 0.2
 ALIKE = 3
 
 
-def find_ids(values: Array, names: tuple[str, ...]) -> dict[int, bool]:
-    """Return the positions of the columns that may name the rows, and whether that is certain."""
+def find_ids(values: Array, names: tuple[str, ...]) -> tuple[list[int], list[int]]:
+    """Return the positions of the columns that name the rows, and of those that may."""
     head, edges = values[:FEWEST_IN_ORDER, :MOST_SCREENED], (0, len(names) - 1)
-    # Spreadsheets count time in days, with the hour as a fraction.
-    found = {j: True for j in edges if names and names[j].lower() in TIME_NAMES}
-    if not len(whole := np.flatnonzero(~(head > np.floor(head)).any(axis=0))):
-        return found
-    # Ids and dates rise or fall in nearly every row, or are years.
-    signs = (head[1:] > head[:-1]).sum(axis=0) - (head[1:] < head[:-1]).sum(axis=0)
-    years = np.where(head[0] < LAST_YEAR, head[0], head[0] / 10_000)
-    suspect = (np.abs(signs) >= len(head) * MOSTLY) | ((years >= FIRST_YEAR) & (years < LAST_YEAR))
-    for j in whole.tolist():
-        if suspect[j] or ID_NAME.fullmatch(names[j]):
-            verdict = _is_id(values, j, names[j], at_edge=j in edges)
-            found |= {} if verdict is False else {j: bool(verdict)}
-    return found
+    # Ids and dates rise or fall in nearly every row, are as large as years, or have their name.
+    trends = np.abs((head[1:] > head[:-1]).sum(axis=0) - (head[1:] < head[:-1]).sum(axis=0))
+    is_whole = head[0] == np.floor(head[0])
+    is_suspect = (is_whole & ((trends >= len(head) * MOSTLY) | (head[0] >= FIRST_YEAR))).tolist()
+    verdicts = {
+        j: _is_id(values, j, name, at_edge=j in edges)
+        for j, name in enumerate(names[:MOST_SCREENED])
+        if is_suspect[j] or (not name.isdigit() and ID_NAME.fullmatch(name))
+    }
+    return [j for j in verdicts if verdicts[j]], [j for j in verdicts if verdicts[j] is None]
 
 
 def certain_ids(values: Array, names: tuple[str, ...], spared: Collection[object]) -> list[int]:
     """Return the positions of the ids, and refuse columns that may as well be measurements."""
-    ids = {j: is_sure for j, is_sure in find_ids(values, names).items() if names[j] not in spared}
-    if doubtful := [names[j] for j, is_sure in ids.items() if not is_sure]:
+    ids, possible = find_ids(values, names)
+    if doubtful := [names[j] for j in possible if names[j] not in spared]:
         raise DataError(
             f"{list_names(doubtful)} may be an id or a measurement: its numbers never repeat, "
             f"and it is unlike the other columns. Leave it out with exclude={doubtful}, or analyse "
             f"it with columns={['*', *doubtful]}."
         )
-    return sorted(ids)
+    return [j for j in ids if names[j] not in spared]
 
 
 def _is_id(values: Array, position: int, name: str, *, at_edge: bool) -> bool | None:
     """Judge a column by its name, how it counts and how it compares with others. None is doubt."""
+    # Spreadsheets count time in days, with the hour as a fraction.
+    if at_edge and name.lower() in TIME_NAMES:
+        return True
     column = values[np.isfinite(values[:, position]), position]
+    if not len(column) or (column > np.floor(column)).any():
+        return False
     named, distinct = ID_NAME.fullmatch(name), len(np.unique(column))
     is_unique = distinct == len(column)
     # A few values under such a name are a rating of how patient someone is, or a flag.
-    is_rating = named and not (is_unique or distinct > MOST_CATEGORIES or name[-2:].lower() == "id")
-    if not len(column) or (column % 1).any() or is_rating:
+    if named and not (is_unique or distinct > MOST_CATEGORIES or name.lower().endswith("id")):
         return False
+    if named and not (named["role"] or named["counter"]):
+        return True
     steps = np.diff(column) * np.sign(column[-1] - column[0])
-    is_regular = len(column) >= FEWEST_IN_ORDER and ((steps == 1).all() or _is_calendar(column))
-    if is_regular or (named and not (named["role"] or named["counter"])):
+    if len(column) >= FEWEST_IN_ORDER and ((steps == 1).all() or _is_calendar(column)):
         return True
     if not (named or (at_edge and len(column) >= LONG_RUN and (steps > 0).all())):
         return False
@@ -87,7 +89,9 @@ def _is_id(values: Array, position: int, name: str, *, at_edge: bool) -> bool | 
         return True
     if _resembles_the_others(values, position):
         return False
-    return True if named and named["role"] else None if is_unique else False
+    if named and named["role"]:
+        return True
+    return None if is_unique else False
 
 
 def _is_calendar(column: Array) -> bool:

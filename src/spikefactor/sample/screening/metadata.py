@@ -50,6 +50,8 @@ def named_metadata(
 
     Older exports call those columns V1, V2 and so on, and name them in their labels.
     """
+    if isinstance(frame.columns, pd.RangeIndex):
+        return []
     head = names[:MOST_SCREENED]
     found, statuses = _matches(head, labels), _form_status(frame, head)
     if not (statuses or len(found) >= FEWEST_NAMES or any(m["certain"] for m in found.values())):

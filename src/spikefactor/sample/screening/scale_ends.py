@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from spikefactor.numerics.arrays import Array
-from spikefactor.numerics.linalg.gram import column_squares
+from spikefactor.numerics.linalg.gram import unit_columns
 from spikefactor.sample.screening.stray_values import FEWEST_ANSWERS, MOST_MISSING, Finding
 from spikefactor.sample.table import FEWEST_ITEMS, MOST_CATEGORIES, MOST_SCREENED, Table
 
@@ -32,7 +32,7 @@ def false_ends(table: Table) -> Iterator[Finding]:
     for first, last in sorted(scales, key=lambda scale: (scale[0] - scale[1], scale)):
         # Items that lack one of the ends share the scale too.
         forms = (first, last), (first + 1, last), (first, last - 1)
-        if 2 <= last - first <= MOST_CATEGORIES:
+        if 2 <= last - first <= MOST_CATEGORIES and (first, last) in ranges.values():
             items = [j for j, own in ranges.items() if own in forms]
             if len(items) >= FEWEST_ITEMS:
                 ranges = {j: own for j, own in ranges.items() if own not in forms}
@@ -84,15 +84,14 @@ def _unrelatedness(cells: Array, end: int) -> float:
     with its item in the other rows. That prediction y, standardised, has the mean rz and the
     variance 1 − r², but under a code the mean zero. The m cells of one row count as √m.
     """
-    is_missing, tiny = np.isnan(cells), np.finfo(float).tiny
-    z = np.where(is_missing, 0, cells)
-    z -= z.sum(axis=0) / (len(z) - is_missing.sum(axis=0) + tiny)
-    z[is_missing] = 0
-    z /= np.sqrt(column_squares(z) / len(z) + tiny)
-    y = z @ (z.T @ z) - z * (len(z) + np.vecdot(z, z)[:, None] - z * z)
-    y /= np.sqrt(column_squares(y) / len(z) + tiny)
-    rows, columns = at = np.nonzero(cells == end)
-    r = np.minimum(np.vecdot(y.T, z.T) / len(z), LARGEST_CORRELATION)[columns]
-    expected = r * z[at]
-    terms = expected * (LEAST_SLOPE * expected - y[at]) / (1 - r * r)
-    return float(terms @ np.bincount(rows)[rows] ** -0.5)
+    is_missing = np.isnan(cells)
+    if is_missing.any():
+        means = np.nansum(cells, axis=0) / (~is_missing).sum(axis=0).clip(1)
+        cells = np.where(is_missing, means, cells)
+    z = unit_columns(cells - np.ones(len(cells)) @ cells / len(cells))
+    y = unit_columns(z @ (z.T @ z) - z * (1 + np.vecdot(z, z)[:, None] - z * z))
+    r = np.minimum(np.vecdot(y.T, z.T), LARGEST_CORRELATION)
+    holds = (cells == end) & ~is_missing
+    expected = holds * z * r
+    of_rows = (expected * (LEAST_SLOPE * expected - y)) @ (len(z) / (1 - r * r))
+    return float(of_rows @ (1 / np.sqrt(holds.sum(axis=1).clip(1))))

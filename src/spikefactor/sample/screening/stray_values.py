@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from spikefactor.numerics.arrays import Array
-from spikefactor.sample.table import FEWEST_ITEMS, MOST_CATEGORIES, MOST_SCREENED, Table
+from spikefactor.sample.table import FEWEST_ITEMS, MOST_CATEGORIES, Table
 
 # Missing codes by custom, with either sign, and also in single precision.
 SIZES = (8, 9, 66, 77, 88, 97, 98, 99, 777, 888, 997, 998, 999, 9998, 9999, 99999, 999999)
@@ -16,7 +16,7 @@ FRACTIONS = (99.9, 99.99, 999.9, 999.99, 9999.9)
 SIGNED = np.outer([1, -1], [*SIZES, *FRACTIONS]).ravel()
 CUSTOMARY = frozenset([-1, *SIGNED.tolist(), *SIGNED.astype(np.float32).tolist()])
 # These many rows show where a column may have an empty stretch, and these many are then examined.
-MOST_ROWS, MOST_COLUMNS = 300, 200
+GLANCE, MOST_COLUMNS = 150, 200
 # Among fewer values than this, only a stretch of so many times their range is not empty by chance.
 FEWEST_ANSWERS, VERY_FAR = 20, 5
 # More different values beyond an empty stretch are a tail.
@@ -60,24 +60,25 @@ def stray_values(table: Table) -> Iterator[Finding]:
 
 
 def _columns_with_holes(table: Table) -> list[int]:
-    """Return the columns worth examining, at a cost that every method can bear."""
-    low, high = table.extremes
-    is_large = np.maximum(-low, high) > min(FRACTIONS) - 1
-    columns = np.flatnonzero((low == np.rint(low)) | (high == np.rint(high)) | is_large)
-    ends = zip(columns.tolist(), low[columns].tolist(), high[columns].tolist(), strict=True)
-    # Where an end is no likely code, the stretch must be that of a value two steps past a scale.
-    least = {
-        j: 0 if a < 0 or b in CUSTOMARY else (b - a) * 2 / (MOST_CATEGORIES + 1)
-        for j, a, b in ends
-        if a in CUSTOMARY or b in CUSTOMARY or a < 0 == a % 1 or (b % 1 == 0 and j < MOST_COLUMNS)
-    }
-    if not (chosen := sorted(least, key=least.__getitem__)[:MOST_SCREENED]):
-        return []
-    rows = table.values[:: max(1, len(table.values) // MOST_ROWS), chosen]
-    rows = np.sort(np.vstack([rows, low[chosen], high[chosen]]), axis=0)
-    widest = np.fmax.reduce(rows[1:] - rows[:-1])
-    found = [j for j, hole in zip(chosen, widest, strict=True) if hole > 1 and hole >= least[j]]
-    return found[:MOST_COLUMNS]
+    """Return the columns worth examining, at a cost that every method can bear.
+
+    They have an empty stretch, and end at a customary code or at a whole number beyond it.
+    """
+    ends = np.array(table.extremes)
+    may_be_codes = (ends == np.rint(ends)) | (np.abs(ends) > min(FRACTIONS) - 1)
+    columns = np.flatnonzero(may_be_codes.any(axis=0))
+    rows = table.values[:: 1 + len(table.values) // GLANCE, columns]
+    rows = np.sort(np.concatenate([rows, ends[:, columns]]), axis=0)
+    holes = np.fmax.reduce(rows[1:] - rows[:-1])
+    likely, others = [], []
+    for j, hole in zip(columns[holes > 1].tolist(), holes[holes > 1].tolist(), strict=True):
+        low, high = ends[:, j].tolist()
+        if low in CUSTOMARY or high in CUSTOMARY or (low < 0 and low % 1 == 0):
+            likely.append(j)
+        # Any other end needs the stretch of a value two steps past a scale.
+        elif (high % 1 == 0 or low == 0) and hole >= (high - low) * 2 / (MOST_CATEGORIES + 1):
+            others.append(j)
+    return (likely + others)[:MOST_COLUMNS]
 
 
 def _strays_in(values: Array) -> Iterator[tuple[float, float]]:
@@ -93,14 +94,15 @@ def _strays_in(values: Array) -> Iterator[tuple[float, float]]:
         hole, usual = steps[split - 1], np.sort(steps[: split - 1])[(split - 1) // 2]
         edge, width = rising[split - 1], rising[split - 1] - rising[0]
         least = WIDE * usual if n.sum() >= FEWEST_ANSWERS else VERY_FAR * max(1, width)
-        # Low codes are negative, and high ones lie above values that are not.
-        if hole <= 1 or hole < least or rising[split] <= 0 or edge < 0 < sign:
+        # Low codes are zero or negative, and high ones lie above values that are not negative.
+        if hole <= 1 or hole < least or rising[split] < 0 or edge < 0 < sign:
             continue
         is_far = hole > max(width, MOST_CODES - 1)
         is_rare = n[split:].sum() < MOST_MISSING * n.sum()
         is_off_scale = is_rare and usual == 1 and width < MOST_CATEGORIES
         for code in (sign * rising[split:]).tolist():
-            if _is_customary(code, edge) or (code % 1 == 0 and (is_far or is_off_scale)):
+            is_odd = (is_far and is_rare) if code == 0 else (is_far or is_off_scale)
+            if _is_customary(code, edge) or (code % 1 == 0 and is_odd):
                 yield code, edge
 
 
@@ -115,7 +117,7 @@ def _best_odds(table: Table, code: float, holders: np.ndarray, edge: float) -> f
     The items of a scale stand together. So a run ends at a column that is like the holders, but
     has values far into the empty stretch. A short run between such columns may be chance.
     """
-    sign, first = np.sign(code), max(0, holders[0] - MOST_COLUMNS // 2)
+    sign, first = 1 if code > 0 else -1, max(0, holders[0] - MOST_COLUMNS // 2)
     rows = sign * table.values[:, first : first + MOST_COLUMNS]
     holds = np.isin(first + np.arange(rows.shape[1]), holders)
     counts, start = (rows == abs(code)).sum(axis=0) * holds, np.nanmin(rows[:, holds])

@@ -1,5 +1,6 @@
 """Rows that are no observations. Totals, means and the like are known by their arithmetic."""
 
+import math
 import re
 import warnings
 from collections.abc import Collection
@@ -19,7 +20,6 @@ from spikefactor.sample.frames import (
     text_columns,
 )
 from spikefactor.sample.screening.first_rows import (
-    MOST_LINES,
     UNITS,
     count_descriptions,
     decimal_places,
@@ -37,8 +37,8 @@ REASONS = "totals or other statistics of the rows", "descriptions of columns"
 PROBES, CELLS = 16, 250_000
 # These many first rows show which columns hold numbers, and what their usual range is.
 GLANCE = 64
-# A row may hold the means if it is within this share of the columns' ranges from them.
-CENTRAL = 0.03
+# A real row's mean distance from the columns' means is between these multiples of the usual one.
+CENTRAL, REMOTE = 0.15, 2
 # The rest may be ids, or columns that nobody summed.
 SHARE_MATCHING = 2 / 3
 # A block of statistics above or below a table has at most this many rows.
@@ -56,29 +56,27 @@ HALF = 0.501
 def may_hold_summaries(table: Table) -> bool:
     """Whether a table of numbers is worth searching, at a cost that every method can bear.
 
-    It is if a row at either end holds about the means or the sums, or is alone in its range or in
-    its lack of decimals, or if a column's largest value is half of its sum, or a third.
+    It is if a row at either end has a telling label, lies at the centre or far from it, or differs
+    from the rest in having decimals. So it is if the columns reach further than N normal values do.
     """
     if (n_rows := len(table.values)) <= FEWEST_ROWS:
         return False
     if _is_name(table.index[0]) or _is_name(table.index[-1]):
         return True
-    (low, high), step = table.extremes, 1 + len(table.features) // (PROBES + 1)
-    values, low, high = table.values[:, ::step], low[::step], high[::step]
-    ends, inner = values[[0, -2, -1]], values[1 : min(GLANCE, n_rows - 2)]
+    some = np.s_[:: 1 + len(table.features) // (PROBES + 1)]
+    values, (low, high) = table.values[:, some], table.extremes
+    rows = np.concatenate([values[:1], values[-2:], values[1 : -2 : 1 + n_rows // GLANCE]])
+    has_decimals = (rows > np.floor(rows)).any(axis=1)
     with np.errstate(all="ignore"):
         total = np.ones(n_rows) @ (np.nan_to_num(values) if table.has_missing else values)
-        shares = total / table.counts[::step], total / 2, total / 3
-        differences = (ends - shares[0], ends - shares[1], [high - shares[1], high - shares[2]])
-        is_near = np.abs(np.concatenate(differences)) < CENTRAL * (high - low)
-    if is_near.sum(axis=1).max() >= max(2, SHARE_MATCHING * len(low)):
-        return True
-    if not (ends[0] > np.floor(ends[0])).any() and (inner > np.floor(inner)).any():
-        return True
-    is_extreme = (ends == low) | (ends == high)
+        distances = np.fmax(np.abs(rows - total / table.counts[some]), 0)
+        usual = distances[3:].sum(axis=0) / len(distances[3:])
+        ends = np.fmax(distances[:3] / usual, 0).sum(axis=1) / len(usual)
+        reaches_far = (high - low)[some] > 2 * math.log(n_rows) * usual
     return bool(
-        np.count_nonzero(is_extreme) > 2
-        and (is_extreme & (inner[:, None] != ends).all(axis=0)).sum(axis=1).max() > 2
+        any(not CENTRAL < end < REMOTE for end in ends.tolist())
+        or set(has_decimals[:3].tolist()) != {has_decimals[3:].any()}
+        or np.count_nonzero(reaches_far) >= SHARE_MATCHING * len(usual)
     )
 
 
@@ -131,7 +129,28 @@ def _labels(frame: pd.DataFrame) -> pd.Series:
 
 
 def _summaries(values: Array, labels: pd.Series) -> np.ndarray:
-    """Find the rows that summarise a run of rows above them, all above them, or all others."""
+    """Find the rows that summarise those above them, those below them, or all others."""
+    found = _below_their_rows(values, labels)
+    # Rows after the last statistics may be more statistics, or late arrivals.
+    after = np.flatnonzero(found).max(initial=-1) + 1
+    is_block = len(values) > 2 * BLOCK and found.any() and not found[:-BLOCK].any()
+    if is_block and np.isfinite(values[after:]).any():
+        raise DataError(
+            f"Row {labels[found].iloc[0]} holds statistics of the rows above it, and the rows "
+            f"{list_names(labels.iloc[after:])} follow it. Delete those that are no observations, "
+            "or keep every row with screen=False."
+        )
+    upwards = np.flatnonzero(~found)[::-1]
+    found[upwards] = _below_their_rows(values[upwards], labels.iloc[upwards])
+    # Sorting may have moved a total among the rows.
+    rest = np.flatnonzero(~found)
+    largest = rest[np.nansum(np.abs(values[rest]), axis=1).argmax()]
+    found[largest] = _summarises(values[largest], values[rest[rest != largest]], lenient=False)
+    return found
+
+
+def _below_their_rows(values: Array, labels: pd.Series) -> np.ndarray:
+    """Find the rows that summarise a run of rows above them, or all above them."""
     found, start, end = np.zeros(len(values), bool), 0, len(values) - BLOCK
     while (row := _next_summary(values[start:], labels.iloc[start:])) is not None:
         bodies = values[start : start + row], values[: start + row][~found[: start + row]]
@@ -141,19 +160,6 @@ def _summaries(values: Array, labels: pd.Series) -> np.ndarray:
             for body in bodies
         ):
             found[start], start = True, start + 1
-    # Rows after the last statistics may be more statistics, or late arrivals.
-    if end > BLOCK and start and not found[:end].any() and np.isfinite(values[start:]).any():
-        raise DataError(
-            f"Row {labels[found].iloc[0]} holds statistics of the rows above it, and the rows "
-            f"{list_names(labels.iloc[start:])} follow it. Delete those that are no observations, "
-            "or keep every row with screen=False."
-        )
-    # Statistics may stand above the rows, and sorting may have moved a total among them.
-    rest = np.flatnonzero(~found)
-    largest = rest[[np.nansum(np.abs(values[rest]), axis=1).argmax()]]
-    for rows in (largest, *(rest[:count] for count in range(1, MOST_LINES + 1))):
-        body = values[np.setdiff1d(rest, rows, assume_unique=True)]
-        found[rows] |= all(_summarises(values[row], body, lenient=False) for row in rows[::-1])
     return found
 
 

@@ -76,7 +76,9 @@ def _ranks(ladder: str) -> dict[str, int]:
 
 
 def _two_sided(against: str, towards: str) -> dict[str, int]:
-    scale = dict.fromkeys(["neutral", "undecided", "neither", "uncertain"], 0)
+    scale = dict.fromkeys(
+        ["neutral", "neutral; no opinion", "undecided", "neither", "uncertain"], 0
+    )
     for joint in ("nor", "or"):
         scale[f"neither {against} {joint} {towards}"] = 0
         scale[f"neither {towards} {joint} {against}"] = 0
