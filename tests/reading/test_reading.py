@@ -147,6 +147,11 @@ def test_a_first_line_of_numbers_is_data_unless_it_numbers_the_columns(read):
         assert_array_equal(read(ROWS.to_csv(index=False, header=header)).rows, ROWS)
 
 
+def test_a_mark_that_comes_twice_groups_thousands(read):
+    sample = read("a\tb\n1,234\t2\n3,000,500\t4,500\n5\t6\n")
+    assert sample.rows.tolist() == [[1234, 2], [3000500, 4500], [5, 6]]
+
+
 def test_an_empty_row_keeps_the_later_rows_positions(read):
     sample = read("".join([*LINES[:2], ",,\n", *LINES[2:], ",,\n"]))
     assert sample.index.tolist() == [0, 2, 3, 4]

@@ -121,6 +121,7 @@ SCALES = {
         ],
         *[("1 to 7", [-9, -8, -7], 0.05), ("1 to 7", [-2], 0.02), ("1 to 7", [0], 0.04)],
         *[("binary", [7], 0.03), ("slider", [-7], 0.03), ("slider", [555], 0.03)],
+        *[("slider", [-1], 0.03), ("1 to 5", [9.9], 0.02)],
     ],
 )
 def test_values_off_the_scale_that_the_items_share_are_named(scale, codes, share):
@@ -158,6 +159,13 @@ def test_a_longer_scale_beside_the_items_hides_no_code(code, step):
     table = SCALES["1 to 4"].join(answers(400, np.linspace(-2, 2, 10), 0).add_suffix("b"))
     table.iloc[::step, 3] = code
     with pytest.raises(DataError, match=rf"missing=\{{'q3': \[{code}\]"):
+        Sample.from_rows(table)
+
+
+def test_zeros_for_a_block_that_most_people_skipped_are_named():
+    table = SCALES["1 to 4"].copy()
+    table.iloc[:300, 5:] = 0
+    with pytest.raises(DataError, match=r"^0 is likely .* fills whole rows"):
         Sample.from_rows(table)
 
 
@@ -207,6 +215,11 @@ def test_a_measurement_is_no_id_for_its_order_or_its_name(name, is_sorted):
     assert Sample.from_rows(table.sort_values(name) if is_sorted else table).features == tuple(
         table
     )
+
+
+def test_a_time_in_equal_steps_is_no_feature():
+    for time in ((1990 + np.arange(60) / 12).round(2), np.arange(60) * 0.004):
+        assert Sample.from_rows(MEASURES.assign(t=time)).features == tuple(MEASURES)
 
 
 def test_ids_with_holes_are_ids_and_sparse_ones_are_in_doubt():

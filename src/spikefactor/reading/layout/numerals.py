@@ -16,6 +16,7 @@ NUMBER = re.compile(
     rf"(?:e(?:{MINUS}|\+)?\d+)?\s?(?:%|{CURRENCY})?[-)]?\s*|\s*(?:true|false|[-+]?inf)\s*",
     re.IGNORECASE,
 )
+OTHER_MARK = {".": ",", ",": "."}
 # One mark before three digits may be a decimal mark or may group thousands.
 EITHER = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
@@ -33,8 +34,9 @@ def decimal_mark(cells: Iterable[str], separator: str | None) -> str:
         marks = re.sub(r"\d", "", digits)
         if EITHER.fullmatch(digits):
             doubtful = cell if marks == "," else doubtful
-        elif marks and marks.count(marks[-1]) == 1:
-            votes[marks[-1]] += 1
+        elif marks:
+            # A mark that comes twice groups thousands, so the other one is the decimal mark.
+            votes[marks[-1] if marks.count(marks[-1]) == 1 else OTHER_MARK[marks[-1]]] += 1
     if any(votes.values()) or doubtful is None:
         return max(votes, key=votes.__getitem__)
     if separator == ";":
@@ -48,7 +50,7 @@ def decimal_mark(cells: Iterable[str], separator: str | None) -> str:
 def plain(text: pd.Series, decimal: str) -> pd.Series:
     """Respell a column's numbers as Python writes them, and leave all other text as it is."""
     text = text.str.strip()
-    thousands = re.escape("," if decimal == "." else ".")
+    thousands = re.escape(OTHER_MARK[decimal])
     numbers = text[text.str.fullmatch(NUMBER, na=False)]
     numbers = numbers.str.replace(MINUS, "-", regex=True)
     numbers = numbers.str.replace(f"{CURRENCY}|{GROUP}", "", regex=True)

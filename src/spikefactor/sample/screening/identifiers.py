@@ -26,6 +26,8 @@ TIME_NAMES = ("date", "datetime", "timestamp")
 FEWEST_IN_ORDER = 10
 # In a run of this length, ids with a few holes can be told from sorted scores.
 LONG_RUN = 30
+# Steps that differ by less than this share are equal but for rounding.
+EVEN = 0.15
 FIRST_YEAR, LAST_YEAR = 1900, 2100
 # Other columns with which a doubtful one is compared.
 MOST_COMPARED = 30
@@ -42,8 +44,8 @@ def find_ids(values: Array, names: tuple[str, ...]) -> tuple[list[int], list[int
     head, edges = values[:FEWEST_IN_ORDER, :MOST_SCREENED], (0, len(names) - 1)
     # Ids and dates rise or fall in nearly every row, are as large as years, or have their name.
     trends = np.abs((head[1:] > head[:-1]).sum(axis=0) - (head[1:] < head[:-1]).sum(axis=0))
-    is_whole = head[0] == np.floor(head[0])
-    is_suspect = (is_whole & ((trends >= len(head) * MOSTLY) | (head[0] >= FIRST_YEAR))).tolist()
+    may_be_year = (head[0] >= FIRST_YEAR) & (head[0] == np.floor(head[0]))
+    is_suspect = ((trends >= len(head) * MOSTLY) | may_be_year).tolist()
     verdicts = {
         j: _is_id(values, j, name, at_edge=j in edges)
         for j, name in enumerate(names[:MOST_SCREENED])
@@ -70,6 +72,8 @@ def _is_id(values: Array, position: int, name: str, *, at_edge: bool) -> bool | 
     if at_edge and name.lower() in TIME_NAMES:
         return True
     column = values[np.isfinite(values[:, position]), position]
+    if at_edge and _is_clock(column):
+        return True
     if not len(column) or (column > np.floor(column)).any():
         return False
     named, distinct = ID_NAME.fullmatch(name), len(np.unique(column))
@@ -92,6 +96,12 @@ def _is_id(values: Array, position: int, name: str, *, at_edge: bool) -> bool | 
     if named and named["role"]:
         return True
     return None if is_unique else False
+
+
+def _is_clock(column: Array) -> bool:
+    """Whether the numbers rise in equal steps, as decimal years or seconds do."""
+    steps = np.diff(column.clip(-LARGEST, LARGEST))
+    return len(column) >= LONG_RUN and bool(np.ptp(steps) < EVEN * steps.min())
 
 
 def _is_calendar(column: Array) -> bool:

@@ -32,7 +32,8 @@ def false_ends(table: Table) -> Iterator[Finding]:
     for first, last in sorted(scales, key=lambda scale: (scale[0] - scale[1], scale)):
         # Items that lack one of the ends share the scale too.
         forms = (first, last), (first + 1, last), (first, last - 1)
-        if 2 <= last - first <= MOST_CATEGORIES and (first, last) in ranges.values():
+        is_scale = 2 <= last - first <= MOST_CATEGORIES or (first == -1 and last > 1)
+        if is_scale and (first, last) in ranges.values():
             items = [j for j, own in ranges.items() if own in forms]
             if len(items) >= FEWEST_ITEMS:
                 ranges = {j: own for j, own in ranges.items() if own not in forms}
@@ -46,18 +47,18 @@ def _false_ends(table: Table, items: np.ndarray, first: int, last: int) -> Itera
     two values have n₀, n₁ and n₂ cells. The score adds twice the logarithm of the shortfall.
     """
     cells = table.values[:: 1 + len(table.values) // max(FEWEST_ROWS, CELLS // len(items)), items]
+    # Fractions are no answers, though a few may be means in the place of missing ones.
+    if RARE * np.count_nonzero(cells > np.floor(cells)) > cells.size:
+        return
     # A low code is zero or negative.
-    for end, inwards in [(first, 1)] * (first <= 0) + [(last, -1)]:
-        n_0, n_1, n_2 = (int(np.count_nonzero(cells == end + k * inwards)) for k in range(3))
-        is_common = n_0 >= (RARE * n_1 if end == first else MOST_MISSING * cells.size)
-        # Fractions are no answers, though a few may be means in the place of missing ones.
-        if is_common or RARE * np.count_nonzero(cells > np.floor(cells)) > cells.size:
-            continue
+    for end, inwards in [(first, 1), (last, -1)] if first <= 0 else [(last, -1)]:
         holders = items[table.extremes[end == last][items] == end]
         scale = f"the scale from {first + (end == first)} to {last - (end == last)}"
-        may_fill = end == first and len(holders) >= FEWEST_ITEMS
-        if may_fill and _fills_rows(table.values[:, items], end):
+        if end == first and _fills_rows(table.values[:, holders], end):
             yield Finding(end, holders, f"it fills whole rows and is otherwise rare on {scale}")
+            continue
+        n_0, n_1, n_2 = (int(np.count_nonzero(cells == end + k * inwards)) for k in range(3))
+        if n_0 >= (RARE * n_1 if end == first else MOST_MISSING * cells.size):
             continue
         unrelated = _unrelatedness(cells, end) if n_0 else 0.0
         score = unrelated + 2 * math.log(max(1, n_1**2 / max(1, n_1, n_2) / max(1, n_0)))

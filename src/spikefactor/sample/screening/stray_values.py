@@ -62,7 +62,7 @@ def stray_values(table: Table) -> Iterator[Finding]:
 def _columns_with_holes(table: Table) -> list[int]:
     """Return the columns worth examining, at a cost that every method can bear.
 
-    They have an empty stretch, and end at a customary code or at a whole number beyond it.
+    They have an empty stretch, and an end that is a whole number or as large as a code.
     """
     ends = np.array(table.extremes)
     may_be_codes = (ends == np.rint(ends)) | (np.abs(ends) > min(FRACTIONS) - 1)
@@ -76,7 +76,7 @@ def _columns_with_holes(table: Table) -> list[int]:
         if low in CUSTOMARY or high in CUSTOMARY or (low < 0 and low % 1 == 0):
             likely.append(j)
         # Any other end needs the stretch of a value two steps past a scale.
-        elif (high % 1 == 0 or low == 0) and hole >= (high - low) * 2 / (MOST_CATEGORIES + 1):
+        elif hole >= (high - low) * 2 / (MOST_CATEGORIES + 1):
             others.append(j)
     return (likely + others)[:MOST_COLUMNS]
 
@@ -101,8 +101,9 @@ def _strays_in(values: Array) -> Iterator[tuple[float, float]]:
         is_rare = n[split:].sum() < MOST_MISSING * n.sum()
         is_off_scale = is_rare and usual == 1 and width < MOST_CATEGORIES
         for code in (sign * rising[split:]).tolist():
-            is_odd = (is_far and is_rare) if code == 0 else (is_far or is_off_scale)
-            if _is_customary(code, edge) or (code % 1 == 0 and is_odd):
+            # Zero is often a real value, so it must be far as well as rare.
+            is_odd = is_far and is_rare if code == 0 else is_off_scale or (is_far and code % 1 == 0)
+            if is_odd or _is_customary(code, edge):
                 yield code, edge
 
 

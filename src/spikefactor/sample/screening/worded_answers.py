@@ -44,17 +44,17 @@ ADVERBS = (
 )
 # Scales that rise from nothing. Bars join answers that no questionnaire puts side by side.
 LADDERS = [
-    "never, almost never|hardly ever|very rarely, rarely|seldom, occasionally, sometimes, "
-    "about half the time|about half of the time, fairly often|quite often, often|frequently, "
-    "usually|most of the time, very often|very frequently, almost always|nearly always, "
-    "always|all the time|all of the time|every time",
+    "never, almost never|hardly ever|very rarely, rarely|seldom, occasionally|once in a while, "
+    "sometimes, about half the time|about half of the time, fairly often|quite often, "
+    "often|frequently, usually|most of the time, very often|very frequently, "
+    "almost always|nearly always, always|all the time|all of the time|every time",
     "none of the time, a little of the time, some of the time, a good bit of the time, "
     "most of the time, all of the time",
     "not at all, several days, more than half the days|more than half of the days, "
     "nearly every day",
     "never, less than monthly, monthly, weekly, daily|daily or almost daily",
-    "not at all, a little|a little bit|slightly, somewhat, moderately, quite a bit|a lot, "
-    "very|very much, extremely",
+    "not at all|very slightly or not at all, a little|a little bit|slightly, somewhat, "
+    "moderately, quite a bit|a lot, very|very much, extremely",
 ]
 # These answer a consent form as often as an item, so they are coded only if most columns hold them.
 YES_OR_NO = {"no": 0, "yes": 1}
@@ -79,9 +79,9 @@ def _two_sided(against: str, towards: str) -> dict[str, int]:
     scale = dict.fromkeys(
         ["neutral", "neutral; no opinion", "undecided", "neither", "uncertain"], 0
     )
-    for joint in ("nor", "or"):
-        scale[f"neither {against} {joint} {towards}"] = 0
-        scale[f"neither {towards} {joint} {against}"] = 0
+    for joint in (" nor ", " or ", "/"):
+        scale[f"neither {against}{joint}{towards}"] = 0
+        scale[f"neither {towards}{joint}{against}"] = 0
     for adverb, rank in _ranks(ADVERBS).items():
         for side, signed in ((against, -1 - rank), (towards, 1 + rank)):
             scale[f"{adverb} {side}".strip()] = scale[f"{side} {adverb}".strip()] = signed
