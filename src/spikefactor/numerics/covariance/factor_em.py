@@ -192,8 +192,13 @@ class FactorEM:
         if self.seen is not None:
             unseen = (1 - self.seen) * np.sqrt(self.weights / weights.sum())[:, None]
             scatter += np.diag(column_squares(unseen) * structure.noise)
-            for direction in np.linalg.cholesky(factors.spread).transpose(2, 0, 1):
-                uncertain = np.matmul(direction, structure.loadings.T, out=rows)
+            # What the factors' uncertainty adds is small, so single precision serves.
+            spreads, loadings, unseen = (
+                each.astype(np.float32)
+                for each in (np.linalg.cholesky(factors.spread), structure.loadings, unseen)
+            )
+            for direction in spreads.transpose(2, 0, 1):
+                uncertain = direction @ loadings.T
                 uncertain *= unseen
                 scatter += uncertain.T @ uncertain
         return mean, scatter
