@@ -8,14 +8,14 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 
-from spikefactor.errors import DataError, list_names
+from spikefactor.errors import DataError, list_names, look_up
 from spikefactor.factor.fitting import untested_fit
 from spikefactor.factor.key import Key
 from spikefactor.factor.labels import PATTERN, factor_names
 from spikefactor.models.confirmatory.design import TOLERANCE, design_of
 from spikefactor.models.confirmatory.graph import confirmatory_model
 from spikefactor.models.gibbs.factor_draws import gibbs_sampler
-from spikefactor.models.observation import independent_sample, observe, residual_shrinkage
+from spikefactor.models.observation import LIKELIHOODS, observe, residual_shrinkage
 from spikefactor.models.priors import (
     EXCESS_DF_RATE,
     GAMMA_SHAPE,
@@ -29,7 +29,7 @@ from spikefactor.models.starts import Start, rival_starts
 from spikefactor.notes import Kind, Note
 from spikefactor.numerics.arrays import Array
 from spikefactor.rank.posterior.probability import rank_posterior
-from spikefactor.sample import Data, Sample, scale_of, with_estimator
+from spikefactor.sample import Data, Sample, as_sample, scale_of, with_estimator
 from spikefactor.sample.preprocessing import preprocessing_of
 from spikefactor.suitability import require
 
@@ -108,7 +108,7 @@ def factor(
         raise DataError("Give the number of factors k, or each factor's items as pattern=.")
     if cross_loadings or groups is not None or invariance or tolerance != TOLERANCE:
         raise DataError("Cross-loadings and groups need each factor's items. Pass pattern=.")
-    return _elliptical("factor", independent_sample(data), k, standardize, likelihood, priors)
+    return _elliptical("factor", as_sample(data), k, standardize, likelihood, priors)
 
 
 def spiked(
@@ -130,37 +130,37 @@ def spiked(
     >>> [each.name for each in spiked(holzinger_swineford(), 4).deterministics]
     ['loadings', 'noise_variance', 'spikes']
     """
-    return _elliptical("spiked", independent_sample(data), k, standardize, likelihood, priors)
+    return _elliptical("spiked", as_sample(data), k, standardize, likelihood, priors)
 
 
 def _elliptical(
     kind: str, sample: Sample, k: int, standardize: bool, likelihood: str, priors: Priors
 ) -> pm.Model:
     """Build a Gaussian or a Student-t model, which is sampled from the maximum-likelihood fit."""
-    if likelihood not in ("gaussian", "student"):
-        raise DataError(f"Unknown likelihood {likelihood!r}. Choose one of: gaussian, student.")
+    look_up(LIKELIHOODS, likelihood, "likelihood")
     guide, scale = sample, scale_of(sample, standardize=standardize)
     if has_tails := likelihood == "student":
         require("student_t", sample)
         guide = with_estimator(sample, "student")
     variances, starts = _starts(kind, guide, k, standardize, scale, has_tails)
-
     scale = scale * residual_shrinkage(sample, likelihood)
 
     with open_model(exploratory_coords(sample, k)) as model:
         loadings, uniquenesses, df = add_parameters(kind, priors, variances, sample.dof, has_tails)
         observe(sample, loadings, uniquenesses, location=guide.mean, scale=scale, df=df)
 
-    notes = (*sample.notes, *surplus_notes(sample, k))
-    is_default = not priors.replaces
-    reading = preprocessing_of(sample, standardize=standardize, location=guide.mean)
+    is_conjugate = kind == "factor" and not (priors.replaces or has_tails)
     settings = Settings(
-        kind, likelihood, bool(standardize), notes, starts=starts, preprocessing=reading
+        kind,
+        likelihood,
+        bool(standardize),
+        (*sample.notes, *surplus_notes(sample, k)),
+        sampler=gibbs_sampler(sample, starts) if is_conjugate else None,
+        starts=starts,
+        has_default_priors=not priors.replaces,
+        preprocessing=preprocessing_of(sample, standardize=standardize, location=guide.mean),
     )
-    sampler = (
-        gibbs_sampler(sample, starts) if kind == "factor" and is_default and not has_tails else None
-    )
-    write_settings(model, settings._replace(has_default_priors=is_default, sampler=sampler))
+    write_settings(model, settings)
     return model
 
 

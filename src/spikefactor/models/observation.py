@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
-from spikefactor.errors import DataError, list_names
 from spikefactor.models.covariance_root import CovarianceRoot
 from spikefactor.models.distributions import (
     FactorNormal,
@@ -18,16 +17,9 @@ from spikefactor.models.kernels.ops import known_value
 from spikefactor.models.kernels.statistics import Statistics, root_statistics, row_statistics
 from spikefactor.models.settings import datum, dimension
 from spikefactor.numerics.arrays import Array
-from spikefactor.sample import (
-    Data,
-    Sample,
-    as_sample,
-    dependent_features,
-    has_missing_values,
-    root_of,
-    scale_of,
-)
+from spikefactor.sample import Sample, has_missing_values, root_of, scale_of
 
+LIKELIHOODS = {"gaussian": FactorNormal, "student": FactorStudentT}
 # With complete rows the mean tells nothing of the covariance, and is held at its estimate. Once a
 # feature lacks this share of its values the two are entangled, and the mean is a parameter.
 MANY_MISSING = 0.1
@@ -41,17 +33,6 @@ COVERAGE_STEP = 1.25
 # of the rows beside a complete feature, and s² beside one like itself. It counts for s to
 # this power, at which benchmarks/calibration.py finds that its intervals cover.
 PAIRWISE_POWER = 4 / 3
-
-
-def independent_sample(data: Data) -> Sample:
-    """Return the sample, unless some of its features can have no noise of their own."""
-    sample = as_sample(data)
-    if dependent := dependent_features(sample):
-        raise DataError(
-            f"{list_names(dependent)} are exact linear combinations of each other, as items and "
-            "their total are, so they cannot all have noise of their own. Leave one of them out."
-        )
-    return sample
 
 
 def row_labels(sample: Sample) -> list[Any]:
@@ -109,7 +90,7 @@ def observe(
     model.add_coord(dimension("obs"), row_labels(sample))
     options: dict[str, Any] = {"observed": sample.rows, "dims": (dimension("obs"), feature)}
     options["weights"] = likelihood_weights(sample)
-    # A Student-t law takes the scatter, which is less than its covariance.
+    # Student's t takes the scatter, which is less than its covariance.
     units = units if df is None else units * (1 - 2 / df) ** 0.5
     parameters = units[:, None] * loadings, units**2 * uniquenesses, centre, factor_correlation
     if groups is not None:

@@ -24,7 +24,7 @@ LOADING_DF = 4.0
 # The prior mean of a factor's sum of squared standardised loadings, where the features allow it.
 # More would inflate the weak factors of wide data, and less would make a surplus factor free.
 FACTOR_VARIANCE = 8.0
-# A gamma law of shape two vanishes at zero, yet lets the data come as close to it as they ask.
+# A gamma prior of shape two vanishes at zero, yet lets the data come as close to it as they ask.
 GAMMA_SHAPE = 2.0
 # The prior mean of a uniqueness, as a share of its feature's variance.
 NOISE_SHARE = 0.5
@@ -66,7 +66,7 @@ class Priors:
 
     @property
     def replaces(self) -> bool:
-        """Whether any default law is replaced."""
+        """Whether any default prior is replaced."""
         return bool(self.loadings or self.noise or self.excess_df)
 
 
@@ -121,7 +121,7 @@ def horseshoe(name: str, *, dims: tuple[str, str], sigma: float = GLOBAL_SCALE_S
 
 
 class Defaults(NamedTuple):
-    """The scales of the loadings' matrix t law, and the shape and rate of the noise's gamma law."""
+    """The scales of the loadings' matrix t prior, and the shape and rate of the noise's gamma."""
 
     loading_scales: Array
     noise_shape: float
@@ -163,7 +163,7 @@ def default_excess_df(name: str, *, dims: None) -> Any:
 
 
 def loading_scale(p: int) -> float:
-    """Return the matrix t law's scale for p features of variance one."""
+    """Return the matrix t prior's scale for p features of variance one."""
     return math.sqrt((LOADING_DF - 2) * min(FACTOR_VARIANCE / p, 1))
 
 

@@ -23,7 +23,6 @@ from spikefactor.models.exploratory import (
     surplus_notes,
 )
 from spikefactor.models.kernels.ops import Kernel, log_density
-from spikefactor.models.observation import independent_sample
 from spikefactor.models.own_samplers import sampler_of
 from spikefactor.models.priors import Priors, default_priors
 from spikefactor.models.settings import Settings, dimension, open_model, write_settings
@@ -31,7 +30,7 @@ from spikefactor.models.starts import Start
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.bures import transport
 from spikefactor.numerics.threads import blas_threads_for
-from spikefactor.sample import Data, Sample, scale_of
+from spikefactor.sample import Data, Sample, as_sample, scale_of
 from spikefactor.sample.preprocessing import preprocessing_of
 
 
@@ -68,7 +67,7 @@ def semiparametric(
     """
     if tau is not None and not (isinstance(tau, Real) and 0 < tau < math.inf):
         raise DataError(f"tau is {tau!r}. Give a positive number, or None for the bootstrap.")
-    sample = independent_sample(data)
+    sample = as_sample(data)
     fit = fit_factors(sample, k, rotation=None, standardize=standardize)
     with open_model(exploratory_coords(sample, k)) as model:
         pm.Data("location", sample.mean, dims=dimension("feature"))

@@ -45,7 +45,7 @@ def evidence_sampler(model: pm.Model, *options: Any) -> tuple[Sampler, Effort]:
     """Refuse a model with no evidence, or a run too short for it. `options` go to `effort_of`."""
     if (kind := read_settings(model).kind) in ("semiparametric", "copula"):
         raise DataError(
-            f"The {kind} model gives no law for the rows, so it has no evidence and no LOO. "
+            f"The {kind} model gives no density for the rows, so it has no evidence and no LOO. "
             "Use models.factor or models.spiked."
         )
     sampler = Sampler(model, nuts=True)

@@ -10,7 +10,7 @@ import pandas as pd
 from spikefactor.errors import DataError, list_names, look_up
 from spikefactor.factor.key import Key
 from spikefactor.models.confirmatory.items import grouped, items_of, pattern_sample
-from spikefactor.models.observation import has_free_mean, reads_rows
+from spikefactor.models.observation import LIKELIHOODS, has_free_mean, reads_rows
 from spikefactor.models.priors import NOISE_SHARE, Priors, prior_variances
 from spikefactor.notes import Kind, Note
 from spikefactor.numerics.arrays import Array
@@ -158,7 +158,7 @@ def design_of(
     priors: Priors,
 ) -> Design:
     """Check the arguments of `models.factor`, and return the design that they describe."""
-    look_up({"gaussian": None, "student": None}, likelihood, "likelihood")
+    look_up(LIKELIHOODS, likelihood, "likelihood")
     cross_loadings = _prior_sd("cross_loadings", cross_loadings)
     if not _prior_sd("tolerance", tolerance):
         raise DataError('A tolerance of 0 is exact invariance. Pass invariance="scalar".')

@@ -7,9 +7,8 @@ import pandas as pd
 
 from spikefactor.errors import DataError, list_names
 from spikefactor.factor.key import Key, key_signs
-from spikefactor.models.observation import independent_sample
 from spikefactor.notes import Kind, Note
-from spikefactor.sample import Data, Sample, with_estimator
+from spikefactor.sample import Data, Sample, as_sample, with_estimator
 from spikefactor.sample.core import dropping_rows
 from spikefactor.sample.frames import as_frame, column_names, is_lazy
 from spikefactor.sample.preparation import beside
@@ -31,7 +30,7 @@ def pattern_sample(data: Data, pattern: Key) -> tuple[Sample, pd.DataFrame, list
         reasons = " ".join(note for note in data.notes if set(note.names) & set(lost))
         raise DataError(f"The pattern cannot use {list_names(lost)}. {reasons} Leave them out.")
     note = Note(Kind.COLUMNS_LEFT_OUT, f"In no factor, so left out: {list_names(others)}.", others)
-    return independent_sample(data), signs.loc[list(data.features)], [note] * bool(others)
+    return as_sample(data), signs.loc[list(data.features)], [note] * bool(others)
 
 
 def items_of(data: Data, items: list[str]) -> Sample:

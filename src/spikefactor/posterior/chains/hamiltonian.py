@@ -6,7 +6,7 @@ that rotation exactly, and adds only what the gradient has beyond the normal's (
 Johnson and Neal 2014), so that one or two steps are often enough.
 
 Steps that suit the bulk fail in a narrow tail. A path that fails badly is therefore tried again in
-shorter steps. That keeps the law if the long steps fail on the way back too: the retry is accepted
+shorter steps. That stays exact if the long steps fail on the way back too: the retry is accepted
 with the chance e^−ΔH (1 − α′)/(1 − α), where α and α′ are the long steps' chances each way (delayed
 rejection: Modi, Barnett and Carpenter 2024).
 """

@@ -9,7 +9,7 @@ from spikefactor.posterior.targets.target import Target
 
 # No direction counts as more than ten times wider than its coordinates are, each taken alone.
 FLATTEST = 0.01
-# At this many points of the normal law, the log-density may fall this many times as far as its own.
+# At this many draws of the normal, the log-density may fall this many times as far as its own.
 TRIAL_POINTS, STEEPEST = 15, 3.0
 # A step that is small beside any standard deviation, and large beside rounding.
 NUDGE = 1e-5

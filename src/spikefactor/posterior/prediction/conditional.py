@@ -1,4 +1,4 @@
-"""The law of a row's factors and missing values given its other values, mixed over draws."""
+"""The moments of a row's factors and missing values given its other values, over all draws."""
 
 from typing import NamedTuple
 
@@ -73,10 +73,10 @@ def precisions(patterns: Array, loadings: Array, noise: Array) -> Array:
 
 
 def volatilities(law: Law, rows: Array) -> Array:
-    """Return for each cell of a series how many times the law's sd its errors have thereabouts.
+    """Return for each cell of a series how many times the model's sd its errors have thereabouts.
 
     Each observed value is predicted from the rest of its row. The squared errors, over what
-    the law expects of them, are averaged with weights that decay in both directions.
+    the model expects of them, are averaged with weights that decay in both directions.
     """
     law, seen, is_seen = law.centre(), ObservedRows(rows), ~np.isnan(rows)
     loadings, noise, df = law.common, law.uniquenesses, law.df

@@ -1,4 +1,4 @@
-"""The laws of a row that a posterior or an analysis holds: one for each group, or for each k."""
+"""A row's distributions in a posterior or an analysis: one for each group, or for each k."""
 
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
@@ -35,9 +35,9 @@ class Analysed(Protocol):
 
 
 class Mixture(NamedTuple):
-    """Laws with their prior weights. `groups` names them, unless they are of several k.
+    """Distributions and their prior weights. `groups` names them, unless they are of several k.
 
-    Scores come from the first law, or from all the groups.
+    Scores come from the first, or from all the groups.
     """
 
     laws: list[Law]
@@ -70,17 +70,17 @@ def preprocessing_for(result: xr.DataTree | Analysed, data: Data | None) -> xr.D
 
 
 def _require_one_law(posterior: xr.DataTree, data: Data | None) -> None:
-    """Refuse draws whose rows have no one known law, or are not in the units of `data`."""
+    """Refuse draws whose rows have no one distribution, or are not in the units of `data`."""
     kind, groups = posterior.attrs.get("model"), set(posterior.children)
     if kind is None and "preprocessing" not in groups:
         raise DataError(
             "These draws do not say in which units they are. Sample the model with "
             "sample_posterior, or pass aligned_posterior(draws) and the fitted rows as data=."
         )
-    if kind in ("custom", "confirmatory") and not groups & {"row_law", "pattern"}:
+    if kind in ("custom", "confirmatory") and not groups & {"row_distribution", "pattern"}:
         raise DataError(
-            "This model gives a new row no one law with a variance: it has several tables, a mean "
-            "for each row, or nu of 2 or less. Call pm.sample_posterior_predictive."
+            "A new row has no single distribution with a variance: the model has several tables, a "
+            "mean for each row, or nu of 2 or less. Call pm.sample_posterior_predictive."
         )
     if kind == "custom" and data is not None:
         rows: Any = as_sample(data).rows
@@ -94,9 +94,9 @@ def _require_one_law(posterior: xr.DataTree, data: Data | None) -> None:
 
 
 def posterior_mixture(posterior: xr.DataTree, preprocessing: xr.Dataset) -> Mixture:
-    """Return some draws of each group's law."""
-    if "row_law" in posterior.children:
-        stored = posterior["row_law"].to_dataset()
+    """Return some draws of each group's distribution."""
+    if "row_distribution" in posterior.children:
+        stored = posterior["row_distribution"].to_dataset()
         law = Law(*(stored[name].values for name in Law._fields))
         return Mixture([law], np.ones(1), stored["factor"].values.tolist())
     variables = thinned(posterior["posterior"].to_dataset())
@@ -115,7 +115,7 @@ def posterior_mixture(posterior: xr.DataTree, preprocessing: xr.Dataset) -> Mixt
 
 
 def with_uncertain_mean(law: Law, n_obs: float) -> Law:
-    """Widen a law that holds the mean at the sample's, whose error has the covariance Σ/N."""
+    """Allow for the error of a mean that is held at the sample's, with the covariance Σ/N."""
     ratio = 1 if law.mean.any() else 1 + 1 / n_obs
     return law.times(np.sqrt(ratio))
 
@@ -123,7 +123,7 @@ def with_uncertain_mean(law: Law, n_obs: float) -> Law:
 def analysis_mixture(
     analysis: Analysed, data: Data | None, df: float, rng: np.random.Generator
 ) -> Mixture:
-    """Return the law at the analysis's own k, and at each other plausible one."""
+    """Return the distribution at the analysis's own k, and at each other plausible one."""
     fit, rank = analysis.fit, analysis.rank
     sample = analysis.sample or fit.fitted_sample(data)
     chances = rank.probability.to_series()[list(rank.credible_set(CREDIBLE_MASS))].nlargest(MOST_KS)

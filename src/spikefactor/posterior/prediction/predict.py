@@ -111,7 +111,7 @@ def predict(
 
 
 def _log_weights(mixture: laws.Mixture, frame: pd.DataFrame, groups: Any) -> Array:
-    """Return the log of each law's weight in each row, before the row's values are seen."""
+    """Return the log of each part's weight in each row, before the row's values are seen."""
     weights = np.outer(mixture.weights, np.ones(len(frame)))
     if groups is not None:
         if not mixture.groups:
@@ -133,7 +133,7 @@ def _log_weights(mixture: laws.Mixture, frame: pd.DataFrame, groups: Any) -> Arr
 def _combined(
     parts: list[Moments], log_weights: Array, missing: np.ndarray, *, is_by_group: bool
 ) -> tuple[Moments, Array]:
-    """Mix the laws. A row's values tell of its group, but one row does not change P(k)."""
+    """Mix the parts. A row's values tell of its group, but one row does not change P(k)."""
     densities, scores, score_variances, cells, cell_variances = map(list, zip(*parts, strict=True))
     joint = log_weights + densities
     density = logsumexp(joint, axis=0)
@@ -146,6 +146,6 @@ def _combined(
 
 
 def _reach(level: float, df: Array) -> Array:
-    """Return the standard deviations to each side that hold this much of a t or a normal law."""
+    """Return the standard deviations to each side that hold this much of a t or a normal."""
     tail = (1 + level) / 2
     return np.where(np.isinf(df), ndtri(tail), stdtrit(df, tail) * np.sqrt(1 - 2 / df))

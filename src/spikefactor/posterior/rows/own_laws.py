@@ -25,7 +25,7 @@ LAW_DIMS = PATTERN, ("feature",), (), BETWEEN_FACTORS, ("feature",), ("factor",)
 
 
 def _observed(sampler: Sampler) -> list[tuple[Any, Any]]:
-    """Return each table that has one law for all rows but for the mean, with its variable."""
+    """Return each table whose rows differ at most in their means, with its variable."""
     model = sampler.model
     return [
         (each, model.rvs_to_values[each])
@@ -45,7 +45,7 @@ def _features(sampler: Sampler, variable: Any, p: int) -> list[Any]:
 
 
 def own_law(sampler: Sampler, posterior: xr.Dataset) -> dict[str, xr.Dataset]:
-    """Return some draws of the law of a row, for `predict`, if the model has just one.
+    """Return some draws of a row's distribution, for `predict`, if the model has just one.
 
     They are the distribution's own parameters, whatever the user's variables are called.
     """
@@ -84,7 +84,7 @@ def own_law(sampler: Sampler, posterior: xr.Dataset) -> dict[str, xr.Dataset]:
         {"feature": law["feature"]},
         {"df": np.inf, "n_effective": np.inf},
     )
-    return {"row_law": law, "preprocessing": plain if units is None else units}
+    return {"row_distribution": law, "preprocessing": plain if units is None else units}
 
 
 def notes_on_means(sampler: Sampler, posterior: xr.Dataset) -> list[Note]:

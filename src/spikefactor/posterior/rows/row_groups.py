@@ -29,7 +29,7 @@ FALSE_OUTLIER_RATE = 0.01
 
 
 class FittedRows:
-    """A built-in model's rows, and each group's law of them at every draw, in the model's units."""
+    """A built-in model's rows, and their distribution in each group and draw, in its units."""
 
     def __init__(self, sampler: Sampler, sample: Sample, variables: xr.Dataset, draws: Draws):
         self._sampler, self._sample, self._variables = sampler, sample, variables
@@ -111,7 +111,7 @@ def row_groups(
     groups = {"scores": rows.scores(draws, rng)} if rows else {}
     reason = rows and (need := unmet_need("loo", sample)) and f"they need {need}"
     if settings.likelihood not in ("gaussian", "student"):
-        reason = f"the {settings.kind} model gives no law for the rows"
+        reason = f"the {settings.kind} model gives no density for the rows"
     if reason:
         text = f"There are no log-likelihoods or predictions: {reason}."
         return groups, [Note(Kind.NOT_COMPUTED, text)]

@@ -1,4 +1,4 @@
-"""The law of a row at each draw of a posterior, as plain arrays."""
+"""The distribution of a row at each draw of a posterior, as plain arrays."""
 
 from typing import Any, NamedTuple, Self
 
