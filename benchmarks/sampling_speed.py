@@ -9,7 +9,7 @@ shape that its cache has not seen. A peer that falls short of 400 effective draw
 sampling time scaled up to reach them, at no further cost in compiling. With the Big Five items
 the peers take several minutes.
 
-`--release` compares with another checkout's source in place of the peers: the processor time of a
+`--release` compares with another checkout's source in place of the peers: the time of a
 whole call at the defaults, once everything is imported and compiled.
 """
 
@@ -25,7 +25,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from timing import best_time, print_table, run_r
+from timing import print_table, run_r
 
 import spikefactor as sf
 
@@ -103,10 +103,12 @@ def calls(folder):
         }
 
     def seconds(rows, k, build=sf.models.factor, **options):
-        def call():
+        times = []
+        for _ in range(2):
+            start = np.array([time.perf_counter(), time.process_time()])
             sf.sample_posterior(build(rows, k), progressbar=False, **options)
-
-        return best_time(call, repeats=2, clock=time.process_time)
+            times.append([time.perf_counter(), time.process_time()] - start)
+        return np.min(times, axis=0).tolist()
 
     found = {}
     for name, (rows, k) in data.items():
@@ -123,9 +125,9 @@ def against_release(folder, release):
     table = pd.DataFrame()
     for name, source in {"here": {}, "release": {"PYTHONPATH": release}}.items():
         done = subprocess.run(command, env=os.environ | source, capture_output=True, check=True)
-        table[name] = pd.Series(json.loads(done.stdout.splitlines()[-1]))
-    table["ratio"] = table["here"] / table["release"]
-    print_table(table.rename_axis("call"), title="Core seconds of a call")
+        found = pd.DataFrame(json.loads(done.stdout.splitlines()[-1]))
+        table[[f"{name}, wall", f"{name}, processor"]] = found.T
+    print_table(table.rename_axis("call"), title="Seconds of a call")
 
 
 def in_new_process(method, rows, k, cache):
