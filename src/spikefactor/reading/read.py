@@ -170,9 +170,9 @@ def _oriented(table: Sheet, request: Request, options: dict[str, Any]) -> Sheet:
     has_labels = not isinstance(table.frame.index, pd.RangeIndex)
     if request.screen and not table.features_in_rows:
         missing = options.get("missing")
-        codes = missing.values() if isinstance(missing, Mapping) else [missing]
-        declared = {code: each for given in codes for code, each in declare(given, ()).items()}
-        summaries, notes = rows_without_data(table.frame, declared, request.named)
+        lists = missing.values() if isinstance(missing, Mapping) else [missing]
+        codes = [code for each in lists for code in declare(each, ())]
+        summaries, notes = rows_without_data(table.frame, codes, request.named)
         if notes:
             frame = without_rows(table.frame, summaries)
             frame = frame if has_labels else frame.reset_index(drop=True)

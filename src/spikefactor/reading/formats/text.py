@@ -33,7 +33,7 @@ def decoded(content: bytes, suffix: str, encoding: str | None) -> str:
     for kind, sign in OTHER_FORMATS.items():
         if re.match(sign, content) if isinstance(sign, bytes) else suffix in sign:
             raise _other_format(kind, suffix)
-    # A table is no prose, so how its words look says nothing, and one character of it is judged.
+    # A table is no prose, so the library is not asked how its words look.
     found = (
         content.decode(encoding)
         if encoding
@@ -41,11 +41,11 @@ def decoded(content: bytes, suffix: str, encoding: str | None) -> str:
             content, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=ENCODINGS
         ).best()
     )
-    text = str(found).strip("\ufeff\x1a\0")
-    if text.count("\0") > STRAY_NULS * len(text) or (found is None and b"\0" in content):
-        raise _other_format(f"a binary {suffix}".strip(), suffix)
-    if found is None:
+    if found is None and b"\0" not in content:
         raise DataError("The file is not Unicode or Western European text. Pass its encoding=.")
+    text = str(found).strip("\ufeff\x1a\0")
+    if found is None or text.count("\0") > STRAY_NULS * len(text):
+        raise _other_format(f"a binary {suffix}".strip(), suffix)
     return text
 
 

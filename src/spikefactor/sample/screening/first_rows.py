@@ -164,4 +164,6 @@ def _signs_in_label(labels: pd.Series, row: int, start: int) -> int:
         are_ids = bool(_in_order(numbers))
     else:
         are_ids = pd.isna(label) or text.str.contains(r"\d").mean() > NEARLY_ALL
-    return are_ids * (1 + bool(pd.notna(label) and text.str.contains(DATE).mean() > NEARLY_ALL))
+    if not are_ids:
+        return 0
+    return 2 if pd.notna(label) and text.str.contains(DATE).mean() > NEARLY_ALL else 1

@@ -107,18 +107,14 @@ def _item_span(table: Table) -> range:
     is_item = (high == np.rint(high)) & (low < high) & (high < LARGEST)
     # An item may lack the highest answer, if it has the same lowest one as its neighbour.
     is_same = np.abs(np.diff(np.where(is_item, high, np.nan))) <= (low[1:] == low[:-1])
-    links = is_same.tobytes()
-    run = b"\1" * (FEWEST_ITEMS - 1)
-    return range(links.find(run), links.rfind(run) + FEWEST_ITEMS) if run in links else range(0)
+    starts = np.flatnonzero(is_same[:-1] & is_same[1:])
+    return range(starts[0], starts[-1] + FEWEST_ITEMS) if len(starts) else range(0)
 
 
 def placed_metadata(
     frame: pd.DataFrame, table: Table, texts: list[int], named: list[str]
 ) -> list[int]:
-    """Return the numbers that stand among a platform's time stamps, outside the items.
-
-    Times in seconds that follow the items go too, and are refused if they may be measurements.
-    """
+    """Return the numbers that stand among a platform's time stamps, outside the items."""
     # REDCap names all its columns, and a time stamp before a form says nothing of what follows.
     if not texts or any(map(FORM_STATUS.fullmatch, named)) or not (items := _item_span(table)):
         return []
@@ -135,17 +131,25 @@ def placed_metadata(
     last = max((j for j in stamps + marks if j < items.start), default=-1)
     leading = [j for j in numbers if j <= last]
     trailing = [j for j in numbers if j > stamps[-1] >= items.stop]
-    times = [j for j in numbers if j >= items.stop and 0 <= low[j] < high[j] - MOST_CATEGORIES]
-    if sum(high[j] > SLOWER * low[j] for j in times) < 2:
-        times = []
-    elif stamps[-1] < items.stop and not _has_total(table.values[:, times]):
-        doubtful = [names[j] for j in times]
-        raise DataError(
-            f"{list_names(doubtful)} follow the items and are off their scale, as the times that "
-            f"a survey platform records are. Leave them out with exclude={doubtful}, or analyse "
-            'them with columns="*".'
-        )
+    after = [j for j in numbers if j >= items.stop]
+    times = _response_times(table, after, is_export=stamps[-1] >= items.stop)
     return sorted({*(leading if len(leading) <= MOST_LEADING else []), *times, *trailing})
+
+
+def _response_times(table: Table, columns: list[int], *, is_export: bool) -> list[int]:
+    """Return the columns that hold seconds. Without a time stamp or a total, they are in doubt."""
+    low, high = table.extremes
+    times = [j for j in columns if 0 <= low[j] < high[j] - MOST_CATEGORIES]
+    if sum(high[j] > SLOWER * low[j] for j in times) < 2:
+        return []
+    if is_export or _has_total(table.values[:, times]):
+        return times
+    doubtful = [table.features[j] for j in times]
+    raise DataError(
+        f"{list_names(doubtful)} follow the items and are off their scale, as the times that a "
+        f"survey platform records are. Leave them out with exclude={doubtful}, or analyse them "
+        'with columns="*".'
+    )
 
 
 def _has_total(times: np.ndarray) -> bool:

@@ -1,6 +1,7 @@
 """Values that lie beyond an empty stretch, further or more often than a tail would put them."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -10,11 +11,8 @@ import numpy as np
 from spikefactor.numerics.arrays import Array
 from spikefactor.sample.table import FEWEST_ITEMS, MOST_CATEGORIES, Table
 
-# Missing codes by custom, with either sign, and also in single precision.
-SIZES = (8, 9, 66, 77, 88, 97, 98, 99, 777, 888, 997, 998, 999, 9998, 9999, 99999, 999999)
-FRACTIONS = (99.9, 99.99, 999.9, 999.99, 9999.9)
-SIGNED = np.outer([1, -1], [*SIZES, *FRACTIONS]).ravel()
-CUSTOMARY = frozenset([-1, *SIGNED.tolist(), *SIGNED.astype(np.float32).tolist()])
+# Missing codes by custom, such as -1, 8, 77, 998 and -99.99. Those with decimals exceed this size.
+CUSTOMARY, FRACTIONAL_CODE = re.compile(r"-1|-?(9*[89]|9+7|66|777?|888?|99+\.9+)"), 99
 # These many rows show where a column may have an empty stretch, and these many are then examined.
 GLANCE, MOST_COLUMNS = 150, 200
 # Among fewer values than this, only a stretch of so many times their range is not empty by chance.
@@ -65,7 +63,7 @@ def _columns_with_holes(table: Table) -> list[int]:
     They have an empty stretch, and an end that is a whole number or as large as a code.
     """
     ends = np.array(table.extremes)
-    may_be_codes = (ends == np.rint(ends)) | (np.abs(ends) > min(FRACTIONS) - 1)
+    may_be_codes = (ends == np.rint(ends)) | (np.abs(ends) > FRACTIONAL_CODE)
     columns = np.flatnonzero(may_be_codes.any(axis=0))
     rows = table.values[:: 1 + len(table.values) // GLANCE, columns]
     rows = np.sort(np.concatenate([rows, ends[:, columns]]), axis=0)
@@ -73,7 +71,7 @@ def _columns_with_holes(table: Table) -> list[int]:
     likely, others = [], []
     for j, hole in zip(columns[holes > 1].tolist(), holes[holes > 1].tolist(), strict=True):
         low, high = ends[:, j].tolist()
-        if low in CUSTOMARY or high in CUSTOMARY or (low < 0 and low % 1 == 0):
+        if _is_customary(low, 0) or _is_customary(high, 0) or (low < 0 and low % 1 == 0):
             likely.append(j)
         # Any other end needs the stretch of a value two steps past a scale.
         elif hole >= (high - low) * 2 / (MOST_CATEGORIES + 1):
@@ -109,7 +107,8 @@ def _strays_in(values: Array) -> Iterator[tuple[float, float]]:
 
 def _is_customary(code: float, edge: float) -> bool:
     """Whether a code is a usual one, or a small negative number below values that are not."""
-    return code in CUSTOMARY or (code in range(-MOST_CATEGORIES, 0) and edge <= 0)
+    is_small = code in range(-MOST_CATEGORIES, 0)
+    return (is_small and edge <= 0) or CUSTOMARY.fullmatch(f"{code:.7g}") is not None
 
 
 def _best_odds(table: Table, code: float, holders: np.ndarray, edge: float) -> float:

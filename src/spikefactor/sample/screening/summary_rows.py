@@ -3,7 +3,7 @@
 import math
 import re
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,6 @@ from spikefactor.numerics.arrays import Array
 from spikefactor.sample.frames import (
     MOSTLY,
     NUMERIC_KINDS,
-    Declared,
     is_nested,
     loose_numbers,
     text_columns,
@@ -32,7 +31,6 @@ STATISTIC = re.compile(
     r"s\.?d|se|st(an)?d(ard)?\.? ?(dev\w*)?|var(iance)?|\d\d%)\W*",
     re.IGNORECASE,
 )
-REASONS = "totals or other statistics of the rows", "descriptions of columns"
 # Columns on which the rows are judged, and cells in which running sums are followed.
 PROBES, CELLS = 16, 250_000
 # These many first rows show which columns hold numbers, and what their usual range is.
@@ -81,32 +79,39 @@ def may_hold_summaries(table: Table) -> bool:
 
 
 def rows_without_data(
-    frame: pd.DataFrame, declared: Declared, named: Collection[object] = ()
+    frame: pd.DataFrame, codes: Iterable[float | str], named: Collection[object] = ()
 ) -> tuple[np.ndarray, list[Note]]:
-    """Return a mask of the rows that summarise the others or describe the columns, and notes."""
+    """Return a mask of the rows that summarise the others or describe the columns, and notes.
+
+    `codes` mean a missing value. A description whose label is `named` by an option is wanted.
+    """
     if len(frame) <= FEWEST_ROWS:
         return np.zeros(len(frame), bool), []
     values, labels = _probes(frame), _labels(frame)
-    # A spreadsheet adds up the missing codes too, and a statistics program does not.
-    is_code = np.isin(values, [pd.to_numeric(code, errors="coerce") for code in declared])
+    is_code = np.isin(values, [pd.to_numeric(code, errors="coerce") for code in codes])
     known = np.where(is_code, np.nan, values)
     # Empty columns give NaN, which matches nothing.
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        found = _summaries(values, labels)
-        found = _summaries(known, labels) if is_code.any() and not found.any() else found
+        totals = _summaries(values, labels)
+        # A spreadsheet adds up the missing codes too, and a statistics program does not.
+        if is_code.any() and not totals.any():
+            totals = _summaries(known, labels)
+    # A first row whose label is like the rest is one of them, so only numbers leave a doubt.
+    may_refuse = labels.dtype.kind in NUMERIC_KINDS and not totals[0]
+    above = count_descriptions(frame, known, labels, may_refuse=may_refuse)
+    below = count_descriptions(frame[::-1], known[::-1], labels.iloc[::-1], may_refuse=False)
     described = np.zeros(len(frame), bool)
-    for order in (np.s_[::1], np.s_[::-1]):
-        # A row with a label like the rest is one of them.
-        may_refuse = order.step > 0 and labels.dtype.kind in NUMERIC_KINDS
-        if not found[order][0]:
-            rows = frame.iloc[order], known[order], labels.iloc[order]
-            described[order][: count_descriptions(*rows, may_refuse=may_refuse)] = True
+    described[:above], described[len(frame) - below :] = not totals[0], not totals[-1]
     described[described] = [str(label) not in named for label in labels[described]]
     has_text = labels.notna() & (labels.dtype.kind == "O")
     names = pd.Index(np.where(has_text, labels.astype(object), labels.index.astype(object)))
-    return found | described, [
+    reasons = {
+        "totals or other statistics of the rows": totals,
+        "descriptions of columns": described,
+    }
+    return totals | described, [
         left_out(f"as {reason}", names[rows], Kind.ROWS_LEFT_OUT)
-        for reason, rows in zip(REASONS, (found, described), strict=True)
+        for reason, rows in reasons.items()
         if rows.any()
     ]
 
