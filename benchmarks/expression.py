@@ -13,11 +13,12 @@ import numpy as np
 import psutil
 from memory import peak_gigabytes
 from scipy import sparse
-from timing import print_table
+from timing import best_time, print_table
 
 import spikefactor as sf
 
 CELL_TYPES, FACTORS = 8, 10
+METHODS = ("mdfa", "ml", "ppca")
 
 
 def single_cells(n_cells, n_genes):
@@ -86,21 +87,45 @@ def memory():
 
 
 def growth():
-    rng, results = np.random.default_rng(0), []
-    for n_obs in (200, 200, 2_000):
+    """Time each call from the rows, as a user makes it, and the whole job on one sample."""
+    calls = {"choose k": sf.rank_posterior, "k and MDFA": count_and_fit}
+    calls |= {name: partial(sf.fit_factors, k=FACTORS, method=name) for name in METHODS}
+    rng, seconds = np.random.default_rng(0), {}
+    for n_obs in (200, 2_000):
         rows = rng.normal(size=(n_obs, FACTORS)) @ rng.normal(0, 0.25, (FACTORS, 20_000))
         rows += rng.normal(size=rows.shape)
-        sample, preparing = timed(lambda data: sf.Sample.from_rows(data).prepared(), rows)
-        k, counting = timed(lambda data: sf.rank_posterior(data).k, sample)
-        _, fitting = timed(partial(sf.fit_factors, k=k), sample)
-        seconds = {"prepare (s)": preparing, "choose k (s)": counting, "fit (s)": fitting}
-        results.append({"samples": n_obs, "k": k, **seconds, "total (s)": sum(seconds.values())})
-    # The first run warms up.
-    return results[1:]
+        repeats = 3 if n_obs == 200 else 1
+        seconds[n_obs] = [
+            best_time(partial(call, rows), repeats=repeats) for call in calls.values()
+        ]
+    return [
+        {"call": name, "200 (s)": few, "2,000 (s)": many, "ratio": many / few}
+        for name, few, many in zip(calls, *seconds.values(), strict=True)
+    ]
+
+
+def bulk(paths):
+    """Choose k for real counts with genes in rows, as they are and thinned to uneven depths."""
+    rng, results = np.random.default_rng(0), []
+    for path in paths:
+        counts = np.rint(sf.read_data(path, transpose=True, transform="none").rows).astype(int)
+        thinned = [rng.binomial(counts, rng.uniform(0.1, 1, (len(counts), 1))) for _ in range(10)]
+        results.append(
+            {
+                "file": path.name,
+                "samples": len(counts),
+                "k": sf.rank_posterior(counts).k,
+                "thinned": sorted(sf.rank_posterior(each).k for each in thinned),
+                "thinned, only logged": sorted(sf.rank_posterior(np.log1p(x)).k for x in thinned),
+            }
+        )
+    return results
 
 
 if __name__ == "__main__":
-    parts = {"scanpy": beside_scanpy, "memory": memory, "growth": growth}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=parts)
-    print_table(parts[parser.parse_args().part]())
+    parser.add_argument("part", choices=["scanpy", "memory", "growth", "bulk"])
+    parser.add_argument("files", nargs="*", type=Path, help="tables of counts, for the part bulk")
+    arguments = parser.parse_args()
+    parts = {"scanpy": beside_scanpy, "memory": memory, "growth": growth}
+    print_table(bulk(arguments.files) if arguments.part == "bulk" else parts[arguments.part]())

@@ -156,14 +156,14 @@ def _in_order(values: Array) -> np.ndarray:
 def _signs_in_label(labels: pd.Series, row: int, start: int) -> int:
     """Count a label without digits as one sign among ids, and a word among dates as two."""
     label, others = labels.iloc[row], labels.iloc[start:].dropna()
-    text = others.astype("str").str.removesuffix(".0")
-    if any(map(str.isdigit, str(label))) or not text.is_unique or len(text) < FEWEST_ROWS:
+    if any(map(str.isdigit, str(label))) or len(others) < FEWEST_ROWS:
         return 0
+    text = others.astype("str").str.removesuffix(".0")
     numbers = pd.to_numeric(text, errors="coerce").dropna().to_numpy(float)
     if len(numbers) > NEARLY_ALL * len(others):
         are_ids = bool(_in_order(numbers))
     else:
         are_ids = pd.isna(label) or text.str.contains(r"\d").mean() > NEARLY_ALL
-    if not are_ids:
+    if not (are_ids and text.is_unique):
         return 0
     return 2 if pd.notna(label) and text.str.contains(DATE).mean() > NEARLY_ALL else 1

@@ -20,6 +20,8 @@ LEAST_SLOPE = 1 / 3
 LARGEST_CORRELATION = 0.95
 # The scores that convict an end and that cast doubt on it. benchmarks/screening.py measures them.
 CERTAIN, DOUBTFUL = 7, 5.5
+# A scale that starts at -1 ends at 1. Below any longer one, -1 has these log odds of being a code.
+UNUSUAL_START = 4
 
 
 def false_ends(table: Table) -> Iterator[Finding]:
@@ -62,6 +64,7 @@ def _false_ends(table: Table, items: np.ndarray, first: int, last: int) -> Itera
             continue
         unrelated = _unrelatedness(cells, end) if n_0 else 0.0
         score = unrelated + 2 * math.log(max(1, n_1**2 / max(1, n_1, n_2) / max(1, n_0)))
+        score += UNUSUAL_START * (end == -1 and last > 1)
         if score > DOUBTFUL:
             # A column or two may have a longer scale than the rest.
             is_certain = (score if len(holders) >= FEWEST_ITEMS else unrelated) > CERTAIN

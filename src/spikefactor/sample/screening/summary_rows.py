@@ -37,6 +37,8 @@ PROBES, CELLS = 16, 250_000
 GLANCE = 64
 # A real row's mean distance from the columns' means is between these multiples of the usual one.
 CENTRAL, REMOTE = 0.15, 2
+# A column that reaches three times as far on one side has its midrange this far from its mean.
+LOPSIDED = 0.5
 # The rest may be ids, or columns that nobody summed.
 SHARE_MATCHING = 2 / 3
 # A block of statistics above or below a table has at most this many rows.
@@ -55,22 +57,25 @@ def may_hold_summaries(table: Table) -> bool:
     """Whether a table of numbers is worth searching, at a cost that every method can bear.
 
     It is if a row at either end has a telling label, lies at the centre or far from it, or differs
-    from the rest in having decimals. So it is if the columns reach further than N normal values do.
+    from the rest in having decimals. So it is if the columns reach further than N normal values do,
+    on one side only.
     """
     if (n_rows := len(table.values)) <= FEWEST_ROWS:
         return False
     if _is_name(table.index[0]) or _is_name(table.index[-1]):
         return True
     some = np.s_[:: 1 + len(table.features) // (PROBES + 1)]
-    values, (low, high) = table.values[:, some], table.extremes
+    values, (low, high) = table.values[:, some], np.array(table.extremes)[:, some]
     rows = np.concatenate([values[:1], values[-2:], values[1 : -2 : 1 + n_rows // GLANCE]])
     has_decimals = (rows > np.floor(rows)).any(axis=1)
     with np.errstate(all="ignore"):
         total = np.ones(n_rows) @ (np.nan_to_num(values) if table.has_missing else values)
-        distances = np.fmax(np.abs(rows - total / table.counts[some]), 0)
+        mean = total / table.counts[some]
+        distances = np.fmax(np.abs(rows - mean), 0)
         usual = distances[3:].sum(axis=0) / len(distances[3:])
         ends = np.fmax(distances[:3] / usual, 0).sum(axis=1) / len(usual)
-        reaches_far = (high - low)[some] > 2 * math.log(n_rows) * usual
+        is_lopsided = np.abs(high + low - 2 * mean) > LOPSIDED * (high - low)
+        reaches_far = is_lopsided & (high - low > 2 * math.log(n_rows) * usual)
     return bool(
         any(not CENTRAL < end < REMOTE for end in ends.tolist())
         or set(has_decimals[:3].tolist()) != {has_decimals[3:].any()}
@@ -208,20 +213,16 @@ def _summarises(row: Array, body: Array, *, lenient: bool) -> bool:
     count, total = np.isfinite(body).sum(axis=0), np.nansum(body, axis=0)
     mean = total / count
     spread = np.sqrt(np.nansum((body - mean) ** 2, axis=0) / (count - 1))
-    # Each statistic, and how far rounding in the body may move it.
-    exact = total, count, mean, spread, spread * np.sqrt(1 - 1 / count), spread**2
-    trials = [(each, 0) for each in exact]
-    trials += [(total, np.minimum(unit * np.sqrt(count), SUM_ROUNDING * np.abs(total)))]
+    statistics = [total, count, mean, spread, spread * np.sqrt(1 - 1 / count), spread**2]
+    # These may be off: a sum by the rounding in the body, and what was typed in by the latest rows.
+    rough = [(total, np.minimum(unit * np.sqrt(count), SUM_ROUNDING * np.abs(total)))]
     if lenient:
-        # A sum or a mean that was typed in may have missed the latest rows.
+        statistics += [spread / np.sqrt(count), *np.nanquantile(body, np.linspace(0, 1, 5), axis=0)]
         is_apart = np.fmin.reduce(np.abs(body - row)) > spread
-        trials += [(total, np.abs(total) / FINE * is_apart), (mean, spread / FINE)]
-        quartiles = np.nanquantile(body, np.linspace(0, 1, 5), axis=0)
-        trials += [(each, 0) for each in (spread / np.sqrt(count), *quartiles)]
-    for statistic, slack in trials:
-        tolerance = HALF * unit + slack
-        if _mostly(matches := np.abs(row - statistic) <= tolerance, row):
-            fineness = (np.maximum(spread, np.abs(row - mean)) / (2 * tolerance))[matches]
-            if lenient or np.log(fineness[fineness > FINE]).sum() > np.log(ODDS):
-                return True
-    return False
+        rough += [(total, np.abs(total) / FINE * is_apart), (mean, spread / FINE)]
+    targets, slack = np.array([(each, 0 * unit) for each in statistics] + rough).swapaxes(0, 1)
+    tolerance = HALF * unit + slack
+    matches = np.abs(row - targets) <= tolerance
+    fineness = np.maximum(spread, np.abs(row - mean)) / (2 * tolerance)
+    log_odds = np.log(np.where(matches & (fineness > FINE), fineness, 1)).sum(axis=1)
+    return bool((_mostly(matches, row) & (lenient | (log_odds > np.log(ODDS)))).any())
