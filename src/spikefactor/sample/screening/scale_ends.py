@@ -21,7 +21,7 @@ LARGEST_CORRELATION = 0.95
 # The scores that convict an end and that cast doubt on it. benchmarks/screening.py measures them.
 CERTAIN, DOUBTFUL = 7, 5.5
 # A scale that starts at -1 ends at 1. Below any longer one, -1 has these log odds of being a code.
-UNUSUAL_START = 4
+UNUSUAL_START = 5
 
 
 def false_ends(table: Table) -> Iterator[Finding]:

@@ -79,7 +79,7 @@ def may_hold_summaries(table: Table) -> bool:
     return bool(
         any(not CENTRAL < end < REMOTE for end in ends.tolist())
         or set(has_decimals[:3].tolist()) != {has_decimals[3:].any()}
-        or np.count_nonzero(reaches_far) >= SHARE_MATCHING * len(usual)
+        or np.count_nonzero(reaches_far) >= MOSTLY * len(usual)
     )
 
 
