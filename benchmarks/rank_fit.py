@@ -17,10 +17,9 @@ from timing import print_table
 
 import spikefactor as sf
 from spikefactor.rank.posterior.detectable import detect
-from spikefactor.rank.posterior.keeping import FITTED, Coefficients, marginals
+from spikefactor.rank.posterior.keeping import FITTED, SCORED, Coefficients, marginals
 from spikefactor.rank.posterior.level_measures import measure
 from spikefactor.rank.posterior.probability import smallest_set
-from spikefactor.rank.posterior.scale_structure import ScaleStructure
 from spikefactor.sample import as_sample
 
 FOLDS = 8
@@ -128,9 +127,7 @@ def fit(cases, measures, start):
 
 def shrunk(fitted, share):
     """Scale the weights of k scales, which leaves their order and changes how sure they are."""
-    return fitted._replace(
-        **{name: share * getattr(fitted, name) for name in ScaleStructure._fields}
-    )
+    return fitted._replace(**{name: share * getattr(fitted, name) for name in SCORED})
 
 
 def cross_validated(cases, measures, start):

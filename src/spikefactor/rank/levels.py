@@ -160,18 +160,16 @@ def _usual_ks(posterior: RankPosterior, largest: int) -> list[int]:
 def _indices(sample: Sample, fits: list[FactorFit]) -> tuple[dict[str, list[float]], list[Note]]:
     """Return RMSEA, TLI and BIC = nF − df log N, and notes on those that do not apply.
 
-    A repaired polychoric matrix is nearly singular, which would swamp the discrepancy of every fit.
     No model fits a singular covariance, so F and df then count from the model with no factors.
     """
     p, notes = sample.n_features, []
     is_latent = sample.estimator == "polychoric" and sample.rows is not None and not is_wide(sample)
-    is_repaired = any(note.kind is Kind.REPAIRED for note in sample.notes)
-    if is_latent and (is_repaired or p > MOST_FEATURES_SCALED):
+    if is_latent and p > MOST_FEATURES_SCALED:
         plain = with_estimator(sample, "pearson")
         scaled = with_scalings([untested_fit(plain, fit.k, "ml") for fit in fits], plain)
         text = (
             "RMSEA and TLI are those of the Pearson correlations, since the polychoric ones are "
-            "too many or too nearly singular for their own test."
+            "too many for their own test."
         )
         notes.append(Note(Kind.ESTIMATOR, text))
     else:

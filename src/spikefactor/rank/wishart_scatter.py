@@ -102,9 +102,9 @@ def _complete_root(table: Table, weights: Array) -> Array:
     values = table.values
     if table.is_wide:
         return weighted_root(values.copy(), weights)[1]
-    shares = weights / weights.sum()
-    mean, scatter = shares @ values, np.zeros((values.shape[1],) * 2)
-    for part in row_blocks(*values.shape, fewest=values.shape[1]):
+    shares, p = weights / weights.sum(), values.shape[1]
+    mean, scatter = shares @ values, np.zeros((p, p))
+    for part in row_blocks(len(values), p, fewest=p):
         block = (values[part] - mean) * np.sqrt(shares[part, None])
         scatter += block.T @ block
     return matrix_root(scatter)

@@ -21,38 +21,36 @@ from spikefactor.rank.posterior.level_measures import Measures
 
 # A probability this small is rounding.
 ROUNDING = 1e-12
-# Measures on more features are surer, so their weights grow with this power of the number, from a
-# usual one. It is half the power for independent features, since a scale's items err together.
-LENGTH_POWER, USUAL_LENGTH = 0.25, 25
 
 
 class Coefficients(NamedTuple):
     """The fitted numbers. docs/choosing-k.md shows where each enters."""
 
-    # The log weight of k scales, for each unit of each measure in `ScaleStructure`.
+    # The log weight of k scales, for each unit of each measure. `SCORED` names these.
     gap: float = 1.6
-    salience: float = 6.4
-    narrowness: float = -3.4
-    pairs: float = -0.8
-    modularity: float = 6.6
-    cohesion: float = 6.9
-    imbalance: float = -1.22
+    salience: float = 5.43
+    pairs: float = -1.16
+    modularity: float = 5.68
+    cohesion: float = 6.51
+    imbalance: float = -1.24
+    gain: float = 0.14
     # The threshold on the log gain has a logistic law with this centre and this steepness.
-    threshold: float = -2.85
-    steepness: float = 4.4
+    threshold: float = -2.84
+    steepness: float = 4.53
     # The log odds of the scales against the clean reading, and what each sign adds to them.
-    scales: float = -9.6
-    scales_items: float = 10.4
+    scales: float = -9.89
+    scales_items: float = 11.1
     scales_misfit: float = 15.1
-    scales_faintness: float = 6.2
-    scales_narrowness: float = 17.9
-    scales_modularity: float = 14.1
+    scales_faintness: float = 6.48
+    scales_narrowness: float = 19.1
+    scales_modularity: float = 13.5
     # The same for the axes.
-    axes: float = -9.0
-    axes_fading: float = 3.7
+    axes: float = -9.27
+    axes_fading: float = 3.81
 
 
 FITTED = Coefficients()
+SCORED = ("gap", "salience", "pairs", "modularity", "cohesion", "imbalance", "gain")
 
 
 def marginals(
@@ -103,9 +101,9 @@ def joint_law(measures: Measures, allowed: np.ndarray, *, minor_odds: float) -> 
 
 def _as_scales(measures: Measures, by: Coefficients) -> tuple[Array, Array]:
     """Return both marginals of a law that is proportional to P(m) times the weight of k ≤ m."""
-    structure = measures.structure._asdict()
-    scores = sum(getattr(by, name) * values for name, values in structure.items())
-    scores *= (np.asarray(measures.n_features)[..., None] / USUAL_LENGTH) ** LENGTH_POWER
+    values = measures.structure._asdict() | {"gain": measures.gain}
+    scores = sum(getattr(by, name) * values[name] for name in SCORED)
+    scores *= np.asarray(measures.sureness)[..., None]
     reach = _at_least(measures.detectable)
     scores = np.where(reach > 0, scores, -np.inf)
     weights = np.exp(scores - scores.max(axis=-1, keepdims=True))

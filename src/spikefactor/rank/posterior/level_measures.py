@@ -13,10 +13,14 @@ from spikefactor.rank.posterior.scale_structure import ScaleStructure, scale_str
 from spikefactor.sample import Sample, has_bounded_items
 from spikefactor.sample.decisions.bounded_items import MOST_ITEMS
 
-# An axis whose gain is below this, or negative, has none.
-NO_GAIN = 1e-9
+# A gain below this share of its sampling error, or a negative one, is as good as none.
+NO_GAIN = 0.0025
 # Rows beyond about this many detect more dimensions, but make no more of them worth keeping.
 AMPLE_ROWS = 5000
+# Measures on more cells are surer, by this power of their number over a usual one (500 x 25). It is
+# half the power for independent cells, since misfit does not average out. Rows count up to the
+# most that the instruments in the fit have.
+CELLS_POWER, USUAL_CELLS, MOST_ROWS = 0.25, 12_500, 2000
 
 
 class Measures(NamedTuple):
@@ -34,11 +38,13 @@ class Measures(NamedTuple):
     faintness
         The log of the detection limit, with no more than ample rows, over dimension m's strength.
     gain
-        The log of axis k's held-out gain, over the sampling error of k axes.
+        The log of axis k's held-out gain, over the sampling error √(k/n) of k axes.
     structure
         How much each count looks like scales. It is zero unless the features `may_be_scales`.
-    n_features, may_be_scales
-        How many features there are, and whether they are few enough features for a questionnaire.
+    sureness
+        How much these measures weigh, beside those of a usual questionnaire.
+    may_be_scales
+        Whether there are few enough features for a questionnaire.
     are_items
         Whether the rows show that the features are answers on a bounded scale.
     """
@@ -50,7 +56,7 @@ class Measures(NamedTuple):
     faintness: Array
     gain: Array
     structure: ScaleStructure
-    n_features: Any
+    sureness: Any
     may_be_scales: Any
     are_items: Any
 
@@ -71,25 +77,26 @@ def measure(sample: Sample, detection: Detection) -> Measures:
     structure = ScaleStructure(*np.zeros((len(ScaleStructure._fields), top)))
     if may_be_scales:
         structure = scale_structure(as_correlation(noise.root.T @ noise.root)[0], top)
+    sampling_errors = np.sqrt(np.arange(1, top + 1) * (1 / noise.n + 1 / AMPLE_ROWS))
     return Measures(
         np.exp(heights[0] - np.logaddexp(heights[0], log_some)),
         np.exp(heights[1:] - log_some),
         exact,
         spread,
         faintness,
-        _gains(noise, top),
+        np.log((_gains(noise, top) / sampling_errors).clip(NO_GAIN)),
         structure,
-        noise.p,
+        (min(noise.n, MOST_ROWS) * noise.p / USUAL_CELLS) ** CELLS_POWER,
         may_be_scales,
         may_be_scales and has_bounded_items(sample),
     )
 
 
 def _gains(noise: Noise, top: int) -> Array:
-    """Return the log of each axis's gain, over the sampling error √(k/n) of k axes.
+    """Return each axis's gain, which is the fall in the root mean square error of prediction.
 
-    The gain is the fall in the root mean square error of prediction. Tied axes share theirs, by
-    the least-squares fit that never rises: the least, over i ≤ k, of the best mean from i to j ≥ k.
+    Tied axes share theirs, by the least-squares fit that never rises: the least, over i ≤ k, of
+    the best mean from i to j ≥ k.
     """
     start = noise.start
     errors = expected_errors(
@@ -102,5 +109,4 @@ def _gains(noise: Noise, top: int) -> Array:
     spans = counts - counts[:, None] + 1
     means = (roots[:-1, None] - roots[1:]) / spans.clip(1)
     best = np.maximum.accumulate(means[:, ::-1], axis=1)[:, ::-1]
-    gains = np.min(best, axis=0, where=spans > 0, initial=np.inf)
-    return np.log(gains.clip(NO_GAIN) / np.sqrt(counts * (1 / noise.n + 1 / AMPLE_ROWS)))
+    return np.min(best, axis=0, where=spans > 0, initial=np.inf)

@@ -67,8 +67,8 @@ class SpikedModel:
         while (count := self._clear_spikes(pilot, whitened)) > pilot:
             pilot, whitened = count, self._settle(count, whitened)
         self._settled, values = {pilot: whitened}, noise.start.values[: noise.largest_k + 1]
-        cliffs = np.flatnonzero(values[:-1] > CLIFF * values[1:]) + 1
-        self.starts = [pilot, int(cliffs.max(initial=pilot))]
+        self._cliff = int(np.flatnonzero(values[:-1] > CLIFF * values[1:]).max(initial=-1)) + 1
+        self.starts = [pilot, max(pilot, self._cliff)]
         if noise.p <= MOST_PROBED and self._likeliest_dof(pilot, whitened) < noise.dof:
             self.starts.append(max(pilot, int(np.count_nonzero(values[:-1] > 1))))
         # log|S|/m. For p > n, W's determinant stands in for it, and varies a little with Ψ.
@@ -78,9 +78,12 @@ class SpikedModel:
         """Return the evidence at the mode of log Ψ.
 
         Near the identified limit Ψ can bend to fit almost anything. There may then be one mode with
-        much misfit and another with none, so the second is sought as well.
+        much misfit and another with none, so the second is sought as well. In a large matrix a
+        count short of a cliff has no chance at any Ψ, and is not worth a decomposition.
         """
         nearest = min(self._settled, key=lambda done: abs(done - k))
+        if self.noise.is_large and k < self._cliff:
+            return self._integrate(k, self._settled[nearest])
         found = self._integrate(k, self._settle(k, self._settled[nearest]))
         if found.dof < self.noise.dof and (self.noise.size - k) ** 2 <= CRAMPED * self.noise.spent:
             exact = self._integrate(k, self._settle(k, found.whitened, is_exact=True))
