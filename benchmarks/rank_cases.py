@@ -35,6 +35,7 @@ KEYED_BY_NAME = ("Big Five", "UPPS", "ICAR")
 SETS = (4, 10, 24)
 MOST_SCALES, FEWEST_ITEMS, SET_ROWS = 8, 3, (250, 500, 1000, 2000)
 ROW_SUBSAMPLES, COLUMN_SPLITS, WIDE = 4, 3, 300
+FEW_COLUMNS, MOST_THINNING = (20, 25, 50, 100, 200, 400), 20
 UNEVEN_SETS, REPLICATES = 18, 50
 
 
@@ -148,6 +149,21 @@ def field_halves(folder):
                 yield case._replace(name=f"{case.name} {draw}", data=case.data.loc[:, half])
 
 
+def _is_fair(count, case):
+    """Whether so many columns are some of the table's, and no vanishing share of them."""
+    return count < case.data.shape[1] <= MOST_THINNING * count
+
+
+def field_columns(folder):
+    """Yield a few of each field's columns, which hold from two dimensions to those of the whole."""
+    rng = np.random.default_rng(6)
+    for case in fields(folder):
+        for count in (count for count in FEW_COLUMNS if _is_fair(count, case)):
+            for draw in range(COLUMN_SPLITS):
+                table = case.data.sample(count, axis=1, random_state=rng)
+                yield case._replace(name=f"{case.name} {count} {draw}", data=table, low=2)
+
+
 def _simulated(families, seed):
     rng = np.random.default_rng(seed)
     for name, family in families.items():
@@ -195,6 +211,7 @@ KINDS = {
     fields: 1.0,
     field_rows: 0.5,
     field_halves: 0.5,
+    field_columns: 0.75,
     families: 6.0,
     extremes: 2.0,
 }

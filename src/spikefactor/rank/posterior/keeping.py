@@ -45,8 +45,9 @@ class Coefficients(NamedTuple):
     scales_narrowness: float = 19.1
     scales_modularity: float = 13.5
     # The same for the axes.
-    axes: float = -9.27
-    axes_fading: float = 3.81
+    axes: float = -12.4
+    axes_fading: float = 3.34
+    axes_tails: float = 6.5
 
 
 FITTED = Coefficients()
@@ -132,7 +133,8 @@ def _shares(measures: Measures, by: Coefficients, minor_odds: float) -> Array:
     )
     # Dimensions fade out if they span many sizes and end in misfit or near the detection limit.
     ends_low = misfit + np.vecdot(detectable, np.exp(measures.faintness))
-    for_axes = by.axes + by.axes_fading * ends_low * np.vecdot(detectable, measures.spread)
+    fading = ends_low * np.vecdot(detectable, measures.spread)
+    for_axes = by.axes + by.axes_fading * fading + by.axes_tails * measures.has_tails
     clean = np.full_like(misfit, -np.log(minor_odds))
     log_odds = np.array([clean, np.where(measures.may_be_scales, for_scales, -np.inf), for_axes])
     return np.exp(log_odds - np.logaddexp.reduce(log_odds))[..., None]

@@ -47,6 +47,8 @@ class Measures(NamedTuple):
         Whether there are few enough features for a questionnaire.
     are_items
         Whether the rows show that the features are answers on a bounded scale.
+    has_tails
+        Whether the rows are weighted for heavy tails, as returns and expression data usually are.
     """
 
     nothing: Any
@@ -59,6 +61,7 @@ class Measures(NamedTuple):
     sureness: Any
     may_be_scales: Any
     are_items: Any
+    has_tails: Any
 
 
 def measure(sample: Sample, detection: Detection) -> Measures:
@@ -89,6 +92,7 @@ def measure(sample: Sample, detection: Detection) -> Measures:
         (min(noise.n, MOST_ROWS) * noise.p / USUAL_CELLS) ** CELLS_POWER,
         may_be_scales,
         may_be_scales and has_bounded_items(sample),
+        sample.estimator == "student",
     )
 
 
