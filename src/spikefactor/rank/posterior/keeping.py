@@ -27,27 +27,27 @@ class Coefficients(NamedTuple):
     """The fitted numbers. docs/choosing-k.md shows where each enters."""
 
     # The log weight of k scales, for each unit of each measure. `SCORED` names these.
-    gap: float = 1.6
-    salience: float = 5.43
+    gap: float = 1.58
+    salience: float = 5.35
     pairs: float = -1.16
-    modularity: float = 5.68
-    cohesion: float = 6.51
-    imbalance: float = -1.24
+    modularity: float = 5.74
+    cohesion: float = 6.69
+    imbalance: float = -1.22
     gain: float = 0.14
     # The threshold on the log gain has a logistic law with this centre and this steepness.
-    threshold: float = -2.84
-    steepness: float = 4.53
+    threshold: float = -2.87
+    steepness: float = 4.41
     # The log odds of the scales against the clean reading, and what each sign adds to them.
-    scales: float = -9.89
-    scales_items: float = 11.1
-    scales_misfit: float = 15.1
-    scales_faintness: float = 6.48
-    scales_narrowness: float = 19.1
-    scales_modularity: float = 13.5
+    scales: float = -8.85
+    scales_items: float = 12.4
+    scales_misfit: float = 11.9
+    scales_faintness: float = 5.02
+    scales_narrowness: float = 15.8
+    scales_modularity: float = 11.8
     # The same for the axes.
-    axes: float = -12.4
-    axes_fading: float = 3.34
-    axes_tails: float = 6.5
+    axes: float = -12.1
+    axes_fading: float = 3.32
+    axes_tails: float = 6.3
 
 
 FITTED = Coefficients()
