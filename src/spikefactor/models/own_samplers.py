@@ -11,10 +11,13 @@ LENGTHS = ((4, 1000), (2, 1000), (2, 500), (2, 200))
 AMPLE_SECONDS, MOST_ENTRIES = 6.0, 50_000_000
 # Chains start at an estimate, so the warm-up is short.
 DRAWS_PER_WARM_UP = 10
+# The time to draw, rotate and check one loading.
+LOADING_SECONDS = 80e-9
 
 
 def sampler_of(draw: Callable[..., dict[str, Array]], seconds: float, entries: int) -> OwnSampler:
     """Return a sampler whose draws each take these seconds and hold this many loadings."""
+    seconds += LOADING_SECONDS * entries
 
     def cost(*, chains: int, draws: int, tune: int) -> float:
         return chains * (draws + tune) * seconds

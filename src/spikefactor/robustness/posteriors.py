@@ -21,10 +21,11 @@ from spikefactor.posterior.sampling import sample_posterior
 from spikefactor.sample import Sample, has_bounded_items
 from spikefactor.suitability import unmet_need
 
-# Enough to place a posterior's centre and its intervals, which is all that the verdict reads.
-DRAWS, CHAINS = 500, 2
-# No sampler takes fewer draws than this in all, however large its model.
-FEWEST_DRAWS = 400
+# Draws a chain, of which the first that the time allows is taken. They are enough to place a
+# posterior's centre and its intervals, which is all that the verdict reads.
+LENGTHS, CHAINS = (1000, 500, 200), 2
+# Only the shortest chain holds more loadings than this. Large models mix best.
+MOST_LOADINGS = 1_000_000
 # This many effective draws place a mean within a tenth of a posterior standard deviation.
 ESS_FOR_CENTRE = 100
 
@@ -32,15 +33,15 @@ ESS_FOR_CENTRE = 100
 class Posterior(NamedTuple):
     """A posterior: its title, its model, and the fits that it is held against.
 
-    It gets `draws` a chain if there is time. By default it may take this `share` of the time. Its
-    model is not even built if the `draw_seconds` of n rows, p features and k factors rule it out.
+    It gets up to `draws` a chain. By default it may take this `share` of the time. Its model
+    is not even built if the `draw_seconds` of n rows, p features and k factors rule it out.
     """
 
     title: str
     build: Callable[..., pm.Model]
     methods: tuple[str, ...]
     share: float = 1.0
-    draws: int = DRAWS
+    draws: int = 500
     draw_seconds: Callable[[int, int, int], float] = lambda n, p, k: 0.0
 
     def keys(self, name: str) -> dict[str, str]:
@@ -58,16 +59,15 @@ POSTERIORS = {
         lambda data, k, standardize: models.copula(data, k),
         ("mdfa",),
         0.06,
-        2 * DRAWS,
-        sweep_seconds,
+        draws=1000,
+        draw_seconds=sweep_seconds,
     ),
     "semiparametric": Posterior(
         "semiparametric",
         models.semiparametric,
         ("mdfa",),
         0.02,
-        DRAWS,
-        lambda n, p, k: refit_seconds(min(n, p), p),
+        draw_seconds=lambda n, p, k: refit_seconds(min(n, p), p),
     ),
     "student": Posterior(
         "Student-t factor", partial(models.factor, likelihood="student"), ("mdfa", "ml")
@@ -96,13 +96,13 @@ def sample_named(
     if reason := obstacle(name, sample):
         raise DataError(reason)
     entry = POSTERIORS[name]
-    if seconds <= FEWEST_DRAWS * entry.draw_seconds(sample.n_obs, sample.n_features, fit.k):
+    if seconds <= CHAINS * LENGTHS[-1] * entry.draw_seconds(sample.n_obs, sample.n_features, fit.k):
         raise DataError(TOO_SLOW)
     model = entry.build(sample, fit.k, standardize=fit.standardize)
     sampler = Sampler(model)
     usual = sampler.default_effort()
-    lengths = (min(usual.draws, each) for each in (entry.draws, DRAWS))
-    efforts = (usual._replace(draws=each, chains=min(usual.chains, CHAINS)) for each in lengths)
+    most = min(entry.draws, max(MOST_LOADINGS // sampler.size.parameters, LENGTHS[-1]))
+    efforts = (usual._replace(draws=each, chains=CHAINS) for each in LENGTHS if each <= most)
     if not (effort := next((it for it in efforts if sampler.seconds(it) <= seconds), None)):
         raise DataError(TOO_SLOW)
     with _without_warnings():

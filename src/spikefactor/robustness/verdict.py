@@ -96,8 +96,10 @@ def methods(
     least = float(congruence.min())
     if least < SAME_FACTOR:
         changed = list_names(congruence["factor"].values[congruence.values < SAME_FACTOR])
-        step = f"Read that part with care, and compare analyze(data, k={fit.k - 1 or 2})."
-        detail = f"In {rival}, the congruence of {changed} falls to {least:.2f}. {step}"
+        detail = (
+            f"In {rival}, the congruence of {changed} falls to {least:.2f}. Read that part with "
+            "care, and look for a steadier k in compare_levels(data)."
+        )
         return Answer(question, False, f"MDFA differs in {changed} from {rival}", detail)
 
     words = [f"The congruence with {joined(list(found))} is at least {_floor(least)}."]

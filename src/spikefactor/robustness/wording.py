@@ -113,9 +113,9 @@ FINDINGS = {
     ),
     "changing structure": Words(
         "the structure changes along the rows",
-        "The first and last rows have different factor structures: the variance of a score, mostly "
-        "of {features}, changes by a log ratio of {size:.2f}. That is a drift over time, or "
-        "a mixture of populations that were stacked.",
+        "The first and last rows have different factor structures: a score, mostly of {features}, "
+        "has {ratio:.1f} times the variance at one end. That is a drift over time, or a mixture "
+        "of populations that were stacked.",
         "Run analyze on the first and the second half of the rows, and compare their factors.",
     ),
     "subgroup": Words(
@@ -185,12 +185,12 @@ FINDINGS = {
     "circumplex": Words(
         "the features form a circumplex",
         "The features lie round a circle, a circumplex of evenness {size:.2f}, in the order "
-        "{features}. Every rotation is as good as any other, so the factors' names are arbitrary.",
+        "{order}. Every rotation is as good as any other, so the factors' names are arbitrary.",
         "Describe each feature by its angle in fit_factors(data, {k}, rotation=None).",
     ),
     "simplex": Words(
         "the features form a simplex",
-        "The features form a chain, a simplex in the order {features}: each depends on its "
+        "The features form a chain, a simplex in the order {order}: each depends on its "
         "neighbours, with partial correlations of at least {size:.2f}. The factors only cut the "
         "chain into stretches.",
         "Use a model of ordered features, such as an autoregression, and do not name the factors.",
@@ -222,9 +222,10 @@ FINDINGS = {
         "models.factor(data, pattern=...).",
     ),
     "too few factors": Words(
-        "there are too few factors",
+        "there are too few factors to explain the correlations",
         "There are too few factors: the residual correlations hold another, with loadings of "
-        "{size:.2f} or more on {features}. If those share a stem, it is local dependence.",
+        "{size:.2f} or more on {features}. If those only share a wording or a source, it is "
+        "local dependence.",
         "Run analyze(data, k={more}), and see compare_levels(data).",
     ),
     "two-feature factor": Words(

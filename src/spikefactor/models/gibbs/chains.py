@@ -17,6 +17,8 @@ from spikefactor.numerics.threads import blas_threads_for
 
 # Chains start this many standard errors apart, so that R-hat can tell whether they have met.
 DISPERSION = 2.0
+# From this many loadings on, draws are kept in single precision, whose error is far below theirs.
+MANY_LOADINGS = 5000
 
 # From a chain's number and generator to an endless run of draws of the model's variables.
 type Chain = Callable[[int, np.random.Generator], Iterator[dict[str, Array]]]
@@ -53,10 +55,11 @@ def run_chains(
         for place, draw in zip(range(-tune, draws), chain(number, own), strict=False):
             if stopped.is_set():
                 return
+            is_large = max(each.size for each in draw.values()) >= MANY_LOADINGS
             for name, value in draw.items() if place >= 0 else ():
                 with allocating:
                     if name not in variables:
-                        variables[name] = _room_for(value, chains * draws)
+                        variables[name] = _room_for(value, chains * draws, is_large)
                 variables[name][number * draws + place] = value
 
     with blas_threads_for(0), ThreadPoolExecutor(min(chains, os.cpu_count() or 1)) as pool:
@@ -68,7 +71,7 @@ def run_chains(
     return variables
 
 
-def _room_for(value: Array, count: int) -> Array:
+def _room_for(value: Array, count: int, is_large: bool) -> Array:
     """Return an empty stack. A matrix is stored by columns, along which its features lie."""
-    room = np.empty((count, *value.shape[::-1]), value.dtype)
+    room = np.empty((count, *value.shape[::-1]), np.float32 if is_large else float)
     return room.mT if value.ndim == 2 else room

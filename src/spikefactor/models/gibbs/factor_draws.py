@@ -31,15 +31,13 @@ from spikefactor.numerics.linalg.roots import short_root
 from spikefactor.numerics.woodbury import distinct_patterns
 from spikefactor.sample import Sample, has_missing_values, table_of
 
-# From this many loadings on, draws are kept in single precision, whose error is far below theirs.
-MANY_LOADINGS = 5000
-# The data are too, unless a uniqueness is below this share of its variance and would be lost.
+# The data are kept in single precision, unless a uniqueness is below this share of its variance.
 SMALLEST_SINGLE_SHARE = 1e-3
 # Each pattern of missing values adds about pk² multiplications to a gradient, and none to a sweep.
 # From this many in all, sweeps give more effective draws in a second.
 COSTLY_PATTERNS = 1_000_000
-# A step's time on one current core: a fixed part, and parts for each loading and multiplication.
-STEP_SECONDS, LOADING_SECONDS, PRODUCT_SECONDS = 50e-6, 20e-9, 60e-12
+# A step's time on one current core: a fixed part, and one for each multiplication.
+STEP_SECONDS, PRODUCT_SECONDS = 50e-6, 60e-12
 
 
 def gibbs_sampler(sample: Sample, starts: tuple[Start, ...]) -> OwnSampler | None:
@@ -56,7 +54,7 @@ def gibbs_sampler(sample: Sample, starts: tuple[Start, ...]) -> OwnSampler | Non
         seconds = sweep_seconds(sample.n_obs, p, k)
     else:
         seconds = STEP_SECONDS + PRODUCT_SECONDS * min(sample.n_obs, p) * p * k
-    return sampler_of(partial(_draw, starts), seconds + LOADING_SECONDS * p * (k + 1), p * k)
+    return sampler_of(partial(_draw, starts), seconds, p * k)
 
 
 def _draw(
@@ -119,6 +117,5 @@ def _with_missing_values(
 
 
 def _variables(state: State) -> dict[str, Array]:
-    precision = single if state.loadings.size >= MANY_LOADINGS else float
     loadings = {"raw_loadings": orthogonal_loadings(state)} if state.loadings.size else {}
-    return {name: it.astype(precision) for name, it in (loadings | {"noise": state.noise}).items()}
+    return loadings | {"noise": state.noise}
