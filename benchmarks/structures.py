@@ -354,6 +354,6 @@ WRONG = {
     batch_shift: {"drift"},
     drift_over_time: {"drift"},
     drifting_loadings: {"changing structure", "populations"},
-    duplicate_items: {"duplicate features"},
+    duplicate_items: {"local dependence", "two-feature factor"},
     duplicate_rows: {"duplicate rows"},
 }

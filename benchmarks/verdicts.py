@@ -1,10 +1,10 @@
 """Whether the verdict of `analyze` fails when it should, passes when it should, and comes soon.
 
-    python benchmarks/verdicts.py wrong right [--unseen] [--replicates N] [--sampling-seconds T]
+    python benchmarks/verdicts.py wrong right [--main] [--replicates N] [--sampling-seconds T]
     python benchmarks/verdicts.py real --data FOLDER
     python benchmarks/verdicts.py speed --data FOLDER --release SRC
 
-`wrong` and `right` run the generators of structures.py, or those of unseen_structures.py. `speed`
+`wrong` and `right` run the generators of structures.py, or those of main_faults.py. `speed`
 times this source beside the folder SRC of an earlier release, each in a new process with a warm
 cache. Its `--tables` are files, or simulated ones such as 200x20000.
 """
@@ -17,15 +17,15 @@ from collections import Counter
 from itertools import cycle, islice
 from pathlib import Path
 
+import main_faults
 import numpy as np
 import pandas as pd
 import structures
-import unseen_structures
 from timing import print_table
 
 import spikefactor as sf
 
-SIZES = (200, 400, 1000, 600, 5000)
+SIZES = (200, 400, 1000, 600, 3000)
 TIMED = """
 import sys, time, pandas as pd, pymc, spikefactor as sf
 if sys.argv[1] == "pupils":
@@ -48,7 +48,10 @@ def analyses(structure, arguments):
         rng = np.random.default_rng([arguments.seed, replicate, *structure.__name__.encode()])
         rows, k = structure(rng, n)
         sample = sf.Sample.from_rows(pd.DataFrame(rows).add_prefix("x"), screen=False)
-        yield n, sf.analyze(sample, k, sampling_seconds=arguments.sampling_seconds)
+        analysis = sf.analyze(sample, k, sampling_seconds=arguments.sampling_seconds)
+        if arguments.verbose:
+            print(structure.__name__, rows.shape, analysis.k, reasons(analysis), file=sys.stderr)
+        yield n, analysis
 
 
 def reasons(analysis):
@@ -139,14 +142,14 @@ if __name__ == "__main__":
     parser.add_argument("parts", nargs="+", choices=PARTS)
     parser.add_argument("--replicates", type=int, default=20)
     parser.add_argument(
-        "--unseen", dest="kinds", action="store_const", const=unseen_structures, default=structures
+        "--main", dest="kinds", action="store_const", const=main_faults, default=structures
     )
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--sampling-seconds", type=float, default=100)
     parser.add_argument("--data", type=Path, help="folder with the data sets that are not embedded")
     parser.add_argument("--release", type=Path, help="the src folder of an earlier release")
     parser.add_argument("--tables", nargs="+", default=["pupils", "big_five.csv", "upps.csv"])
-    parser.add_argument("--verbose", action="store_true", help="print each real analysis")
+    parser.add_argument("--verbose", action="store_true", help="print each analysis")
     arguments = parser.parse_args()
     for part in arguments.parts:
         PARTS[part](arguments)

@@ -148,7 +148,7 @@ def test_wide_data_skip_the_samplers_that_would_take_too_long():
 def test_wide_data_get_a_posterior_and_its_checks():
     rows = simulate_factor(60, simple_structure(600, 2), random_seed=0).rows
     result = sf.analyze(rows, sampling_seconds=5)
-    assert list(result.posteriors) == ["factor"]
+    assert list(result.posteriors) == ["factor", "copula"]
     assert result.robust
 
 

@@ -51,6 +51,42 @@ def test_a_wrong_structure_is_named(structure):
     assert len(sf.plots.plot_checks(result, figure=Figure()).axes) == 1 + len(result.findings)
 
 
+def _one_variable(rng, bend):
+    t = rng.standard_normal(1000)
+    factors = np.column_stack([t, (bend(t) - bend(t).mean()) / bend(t).std()])
+    return factors @ simple_structure(14, 2, 0.8).T + 0.6 * rng.standard_normal((1000, 14))
+
+
+def _two_structures(rng):
+    rows = np.array(simulate_factor(1000, simple_structure(18, 3, 0.8), random_seed=rng).rows)
+    rows[::2] = rows[::2, np.arange(18).reshape(3, 6).T.ravel()]
+    return rows
+
+
+def _four_classes(rng):
+    return 0.65 * rng.standard_normal((4, 24))[np.arange(800) % 4] + rng.standard_normal((800, 24))
+
+
+def _weak_pairs(rng):
+    noise = rng.standard_normal((800, 18))
+    noise[:, 1::6] = 0.35 * noise[:, ::6] + np.sqrt(1 - 0.35**2) * noise[:, 1::6]
+    return rng.standard_normal((800, 3)) @ simple_structure(18, 3, 0.7).T + 0.7 * noise
+
+
+@pytest.mark.parametrize(
+    ("build", "k", "kind"),
+    [
+        (lambda rng: _one_variable(rng, np.square).clip(0), 2, "curve"),
+        (lambda rng: _one_variable(rng, lambda t: t**3), 2, "curve"),
+        (lambda rng: _two_structures(rng).clip(0), 5, "populations"),
+        (_four_classes, 3, "latent classes"),
+        (_weak_pairs, 3, "local dependence"),
+    ],
+)
+def test_a_fault_is_named_when_a_floor_or_noise_blurs_it(build, k, kind):
+    assert kind in checked(build(np.random.default_rng(0)), k).findings
+
+
 def test_a_finding_names_its_features_and_its_step_mends_it(posterior):
     data = with_pair(ROWS)
     finding = sf.check_model(posterior, data).findings["local dependence"]

@@ -1,4 +1,4 @@
-"""The semiparametric model: a posterior for MDFA's parameters that assumes no law for the rows."""
+"""The semiparametric model: a posterior for MDFA's parameters, whatever the rows' distribution."""
 
 import math
 from functools import partial
@@ -102,10 +102,12 @@ def _add_bootstrap(sample: Sample, fit: FactorFit, priors: Priors) -> Settings:
         )
     root, standardize = fit.root.values, bool(fit.standardize)
     with blas_threads_for(root.size):
-        law = reweighting_of(sample, fit.solution, standardize=standardize)
-        refit = Refit(root, fit.solution, law, sample.dof, standardize=standardize)
-    weights = pm.Gamma("raw_weights", law.shapes, law.shapes)
-    normals = pm.Normal("raw_normals", shape=law.normals) if law.normals else np.zeros(0)
+        reweighting = reweighting_of(sample, fit.solution, standardize=standardize)
+        refit = Refit(root, fit.solution, reweighting, sample.dof, standardize=standardize)
+    weights = pm.Gamma("raw_weights", reweighting.shapes, reweighting.shapes)
+    normals = (
+        pm.Normal("raw_normals", shape=reweighting.normals) if reweighting.normals else np.zeros(0)
+    )
     loadings, uniquenesses = Kernel(refit.one, [2, 1]).apply(weights, normals)
     shape, pattern = fit.loadings.shape, tuple(map(dimension, PATTERN))
     if fit.k:
@@ -113,7 +115,7 @@ def _add_bootstrap(sample: Sample, fit: FactorFit, priors: Priors) -> Settings:
     reported("uniquenesses", pt.specify_shape(uniquenesses, shape[:1]), pattern[0])
     sampler = sampler_of(partial(bootstrap_draws, refit), refit.seconds, fit.loadings.size)
     sampler = sampler._replace(takes_changes=True)
-    return Settings("semiparametric", "bootstrap", standardize, law.notes, sampler=sampler)
+    return Settings("semiparametric", "bootstrap", standardize, reweighting.notes, sampler=sampler)
 
 
 def _noise_log_density(priors: Priors, sample: Sample, uniquenesses: Any) -> Any:

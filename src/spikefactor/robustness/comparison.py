@@ -44,8 +44,8 @@ class Comparison(Result):
         Tucker's coefficient between the fit and the posterior mean, for each factor.
     distance, distance_limit
         The Bures–Wasserstein distance from the posterior's centre to the fit, and the one within
-        which 95% of the draws lie. It is taken between the joint laws of the common and unique
-        parts, so it needs no p x p matrix.
+        which 95% of the draws lie. It is taken between the joint distributions of the common and
+        unique parts, so it needs no p x p matrix.
     features, rows
         The features whose estimates differ, and the outlying rows, the furthest first.
     heywood

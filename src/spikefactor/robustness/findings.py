@@ -10,7 +10,7 @@ from spikefactor.errors import list_names
 from spikefactor.notes import Note
 from spikefactor.results import Result, Section
 from spikefactor.robustness.checks.limits import Status
-from spikefactor.robustness.wording import LOOKS
+from spikefactor.robustness.wording import LOOKS, MILDER
 
 MOST_NAMED = 4
 FIGURES = ("size", "limit", "observed", "replicated")
@@ -102,12 +102,12 @@ class ModelCheck(Result):
     @property
     def reservations(self) -> list[str]:
         """A sentence on the minor findings, if there are any."""
-        minor = [
-            f"{each.kind} ({each.size:.2f}"
-            + f", in {list_names(each.features[:MOST_NAMED])}" * bool(each.features)
-            for each in self.minor_findings.values()
-        ]
-        return [f"Beyond chance, yet no failure: {'); '.join(minor)})."] * bool(minor)
+        minor = []
+        for each in self.minor_findings.values():
+            named = each.features[: 2 if each.kind == "local dependence" else MOST_NAMED]
+            where = f", in {list_names(named)}" * bool(named)
+            minor.append(f"{MILDER.get(each.kind, each.kind)} ({each.size:.2f}{where})")
+        return [f"Its faults are small or isolated: {'; '.join(minor)}."] * bool(minor)
 
     def to_pandas(self) -> pd.DataFrame:
         """Return a row for each check, with what its size measures."""

@@ -21,7 +21,7 @@ def replication(fit: FactorFit, sample: Sample, rng: np.random.Generator) -> xr.
 
     Two halves of the rows are fitted apart and rotated to the fit's axes. If their congruence is c,
     that of two whole samples is 2c/(1 + c) (Spearman 1910; Brown 1910). Without rows the halves are
-    drawn from a normal law. The result is None with no factor, or if a half is too small to fit.
+    drawn from a normal distribution. It is None with no factor, or if a half is too small to fit.
     """
     if not fit.k:
         return None

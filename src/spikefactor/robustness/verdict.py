@@ -15,8 +15,9 @@ from spikefactor.robustness.comparison import SAME_FACTOR, Comparison
 from spikefactor.robustness.findings import ModelCheck
 from spikefactor.robustness.parameter_gaps import NEGLIGIBLE_GAP
 
-# An RMSEA above this is a poor fit (Browne and Cudeck 1992).
-POOR_RMSEA = 0.1
+# An RMSEA above the first is a poor fit, if its interval rules out the second, which is a
+# reasonable one (Browne and Cudeck 1992).
+POOR_RMSEA, REASONABLE_RMSEA = 0.1, 0.08
 # A factor holds in new rows if it can expect this congruence, which is one half between halves
 # of the rows. Near the limit of detection the estimate is too low, so the bar is lenient.
 REPLICATES = 2 / 3
@@ -68,7 +69,7 @@ def structure(checked: ModelCheck | None, fit: FactorFit) -> Answer:
         details.append(f"See result.findings for {list_names(each.kind for each in rest)}.")
     # Stray rows are checked but not fitted, so the fit may be good though their residuals are not.
     is_poor = checked.fits_poorly and "stray rows" not in checked.findings
-    if is_poor or indices.rmsea_lower > POOR_RMSEA:
+    if is_poor or (indices.rmsea > POOR_RMSEA and indices.rmsea_lower > REASONABLE_RMSEA):
         if not indices.rmsea > POOR_RMSEA:
             typical = float(checked.sizes["size"].sel(check="poor fit"))
             figures = f"residual correlations of {typical:.2f}"
@@ -77,6 +78,8 @@ def structure(checked: ModelCheck | None, fit: FactorFit) -> Answer:
         details = details or [poor]
     if briefs:
         return Answer(question, False, "; ".join(briefs), " ".join(details))
+    if indices.rmsea > POOR_RMSEA:
+        figures += f"; the RMSEA is high, but may be as low as {indices.rmsea_lower:.2f}"
     detail = f"It passes all {checked.sizes.sizes['check']} predictive checks ({figures})."
     return Answer(
         question, True, "the model describes the data", " ".join([detail, *checked.reservations])

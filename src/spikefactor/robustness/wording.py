@@ -28,9 +28,6 @@ LOOKS = {
         "change in a feature's correlations", "rows, the furthest first", "distance / median"
     ),
     "duplicate rows": Look("share of rows", "squared distance of a row", "copies of it"),
-    "duplicate features": Look(
-        "closeness of a pair", "second largest correlation", "largest correlation"
-    ),
     "straight-lining": Look("share of rows", "a row's median answer", "its standard deviation"),
     "clusters": Look("depth of a valley among the scores", "score", "density", line=True),
     "latent classes": Look("log-likelihood gained for each row", "score", "density", line=True),
@@ -64,12 +61,14 @@ LOOKS = {
     "loadings": Look("difference in a feature's loadings", "posterior's loading", "free loading"),
 }
 
+# The names of minor findings, where those of failures would say too much.
+MILDER = {"too few factors": "a weak further factor", "poor fit": "residual correlations"}
+
 WITHOUT_ROWS = "Look at them, and {without_rows}."
 EACH_GROUP = (
     "Find what sets the groups apart ({finding}.rows has the smaller), and analyze each alone, or "
     "pass it to models.factor(data, pattern=..., groups=...)."
 )
-DROP_SECOND = "Keep one of each pair, or their mean: analyze({without_seconds})."
 
 FINDINGS = {
     "stray rows": Words(
@@ -83,12 +82,6 @@ FINDINGS = {
         "{count} rows are duplicates of earlier ones ({rows}), {size:.0%} more than chance gives, "
         "so every interval is too narrow.",
         "If they were entered twice, {without_rows}.",
-    ),
-    "duplicate features": Words(
-        "some features are near duplicates",
-        "These features are near duplicates, an extreme local dependence: {pairs}. They are "
-        "{size:.0%} closer to each other than to any third, and pull a factor towards themselves.",
-        DROP_SECOND,
     ),
     "straight-lining": Words(
         "a subgroup of rows is straight-lining",
@@ -211,8 +204,8 @@ FINDINGS = {
     "local dependence": Words(
         "{worst} are locally dependent",
         "Some pairs share more than the factors explain: {pairs}. This local dependence is a "
-        "residual correlation of up to {size:.2f}, as between items that say the same thing.",
-        DROP_SECOND,
+        "residual correlation of up to {size:.2f}, as between duplicates or like wordings.",
+        "Keep one of each pair, or their mean: analyze({without_seconds}).",
     ),
     "method factor": Words(
         "a method factor cuts across the others",

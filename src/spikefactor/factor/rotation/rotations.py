@@ -22,7 +22,7 @@ from spikefactor.parallel import generator
 # A stack is rotated in parts of about this many loadings, which stay in the processor's cache.
 ENTRIES_AT_ONCE = 100_000
 # But this many searches share the optimiser's fixed costs, however large their matrices.
-FEWEST_AT_ONCE = 8
+FEWEST_AT_ONCE = 64
 # Of searches whose criteria agree to this share the first is taken, so that rounding has no say.
 TIE = 1e-11
 # From this many loadings the restarts, which only have to be ranked, run in single precision.
@@ -194,6 +194,8 @@ def _optimize(
             rotation = rotation._replace(target=rotation.target / lengths)
     objective = rotation.criterion(working, rotation)
     places = np.arange(count)
+    # Draws in single precision cannot reach the full tolerance, and have no need of it.
+    rough = starts is not None and stack.dtype == np.float32
     if starts is None:
         starts = _starts(stack, rotation.restarts, random_seed)
         tried = descend(
@@ -207,7 +209,9 @@ def _optimize(
         least = values.min(axis=1, keepdims=True)
         best = (values <= least + TIE * np.abs(least)).argmax(axis=1)
         starts = tried.transforms.reshape(starts.shape)[places, best]
-    transforms, _, converged = descend(objective, places, starts, oblique=rotation.oblique)
+    transforms, _, converged = descend(
+        objective, places, starts, oblique=rotation.oblique, rough=rough
+    )
     if rotation.power:
         transforms = transforms @ _promax(stack @ transforms, rotation.power)
     return transforms, converged

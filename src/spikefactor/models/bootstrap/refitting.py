@@ -47,14 +47,20 @@ class Refit:
     """The map from a `Reweighting`'s random numbers to loadings and uniquenesses."""
 
     def __init__(
-        self, root: Array, estimate: Solution, law: Reweighting, dof: float, *, standardize: bool
+        self,
+        root: Array,
+        estimate: Solution,
+        reweighting: Reweighting,
+        dof: float,
+        *,
+        standardize: bool,
     ) -> None:
-        self.law, self.optima, self.inflation = law, [estimate], 1.0
-        self._standardize, self._tolerance = standardize, TOLERANCE * law.step**2 / dof
+        self.reweighting, self.optima, self.inflation = reweighting, [estimate], 1.0
+        self._standardize, self._tolerance = standardize, TOLERANCE * reweighting.step**2 / dof
         self.at_once = max(ENTRIES_AT_ONCE // root.size, 1)
         p, k = estimate.loadings.shape
         rng = np.random.default_rng(DEFAULT_SEED)
-        if k and law.step == 1:
+        if k and reweighting.step == 1:
             self.optima = _optima(root, estimate, self._roots(*self.random(rng, SEARCHES)))
         pilot = self(*self.random(rng, max(PILOT_UNIQUENESSES // p, FEWEST_PILOTS)))
         left = _unique_share(*pilot) / _unique_share(*estimate[:2])
@@ -64,7 +70,7 @@ class Refit:
 
     def random(self, rng: np.random.Generator, count: int) -> tuple[Array, Array]:
         """Draw the weights and the normal numbers for some draws."""
-        shapes, normals = self.law[:2]
+        shapes, normals = self.reweighting[:2]
         weights = rng.standard_gamma(shapes, (count, len(shapes))) / shapes
         return weights, rng.standard_normal((count, normals))
 
@@ -80,9 +86,9 @@ class Refit:
         loadings = np.array([fit.loadings for fit in fits])[best]
         uniquenesses = np.array([fit.uniquenesses for fit in fits])[best]
         loadings = loadings @ procrustes(loadings, estimate.loadings)
-        loadings = estimate.loadings + (loadings - estimate.loadings) / self.law.step
+        loadings = estimate.loadings + (loadings - estimate.loadings) / self.reweighting.step
         uniquenesses = (
-            estimate.uniquenesses + (uniquenesses - estimate.uniquenesses) / self.law.step
+            estimate.uniquenesses + (uniquenesses - estimate.uniquenesses) / self.reweighting.step
         )
         return loadings, self.inflation * uniquenesses.clip(0)
 
@@ -92,7 +98,7 @@ class Refit:
         return loadings[0], uniquenesses[0]
 
     def _roots(self, weights: Array, normals: Array) -> Array:
-        roots = self.law.roots(weights, normals)
+        roots = self.reweighting.roots(weights, normals)
         return roots / np.linalg.norm(roots, axis=1, keepdims=True) if self._standardize else roots
 
 

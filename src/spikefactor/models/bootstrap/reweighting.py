@@ -49,7 +49,7 @@ class Reweighting(NamedTuple):
     Attributes
     ----------
     shapes
-        The shape of each weight's gamma law, which is also its rate.
+        The shape of each weight's gamma distribution, which is also its rate.
     normals
         How many standard normal numbers a draw needs besides.
     roots

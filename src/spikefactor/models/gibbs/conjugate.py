@@ -5,7 +5,7 @@ The model is written with correlated factors of free scale (Ghosh and Dunson 200
     x = Lᵀg + e,   g ~ N(0, W⁻¹),   e_j ~ N(0, u_j),
     L_cj ~ N(0, s_j²) or 0,   W ~ Wishart(ν, I),   u_j ~ Gamma(shape, rate_j).
 
-With no zeros, Λ = LᵀW^(−½) has the matrix t law of `models.factor`. W takes up the scale and the
+With no zeros, Λ = LᵀW^(−½) has the matrix t prior of `models.factor`. W takes up the scale and the
 correlations of the scores in one draw, where the textbook sampler needs thousands once the features
 determine the scores.
 
@@ -36,7 +36,7 @@ class Products(NamedTuple):
 
 
 class Prior(NamedTuple):
-    """The k x p precisions of L, zero where L is; whether none is zero; ν; and the law of u."""
+    """The k x p precisions of L, zero where L is; whether none is zero; ν; and the prior of u."""
 
     precisions: Array
     is_exploratory: bool
@@ -76,7 +76,7 @@ def conjugate_steps(
 
 
 @compiled
-def score_law(state: State) -> tuple[Array, Array]:
+def score_distribution(state: State) -> tuple[Array, Array]:
     """Return A and C such that g given x is N(Ax, CᵀC)."""
     weighted = state.loadings / state.noise
     root = _inverse_root(state.precision + weighted @ state.loadings.T)
@@ -96,7 +96,7 @@ def _score_products(
     scaled to add up as that of `dof` rows would.
     """
     root, _, dof, _ = products
-    weights, spread = score_law(state)
+    weights, spread = score_distribution(state)
     k, rows = len(spread), len(root)
     white = np.empty((rows, k))
     size = math.sqrt(min(dof / rows, 1.0))

@@ -19,7 +19,7 @@ from spikefactor.models.gibbs.conjugate import (
     State,
     conjugate_steps,
     orthogonal_loadings,
-    score_law,
+    score_distribution,
 )
 from spikefactor.models.gibbs.truncated_normal import single, slice_step
 from spikefactor.numerics.arrays import Array
@@ -122,7 +122,7 @@ class LatentChain:
     def _draw_values(self) -> None:
         state, rng, means = self.state, self.rng, self._work
         k, n = len(state.loadings), len(self._roots)
-        weights, spread = score_law(state)
+        weights, spread = score_distribution(state)
         scores = np.matmul(weights.astype(single), self.values, out=self._terms[:k])
         scores += spread.T.astype(single) @ rng.standard_normal((k, n), single)
         # The scores were drawn from uncentred values, which the slopes make up for.

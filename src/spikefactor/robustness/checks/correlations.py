@@ -26,9 +26,8 @@ PAIRS_NAMED = 4
 RIVAL_SHARE = 0.7
 # With less information than this, a pair's dependence cannot be told from its loadings.
 LEAST_INFORMATION = 0.08
-# Noise that correlates this much shares a tenth of its variance, and features that correlate by
-# the second number are copies.
-DEPENDENT, DUPLICATE = 0.3, 0.95
+# Noise that correlates this much shares a tenth of its variance.
+DEPENDENT = 0.3
 
 
 def residual_correlations(table: Specimen) -> Measurement:
@@ -119,20 +118,6 @@ def _disjoint(pairs: np.ndarray, evidence: Array, correlations: Array) -> np.nda
         taken.append(rivals[np.abs(correlations[rivals]).argmax()])
         left = left[~np.isin(pairs[left], pairs[taken[-1]]).any(axis=1)]
     return np.array(taken, int)
-
-
-def duplicate_features(table: Specimen) -> Measurement:
-    """Measure how much closer two features are to each other than either is to any third.
-
-    With d = 1 − |r|, it is 1 − d(pair)/d(third), among pairs that correlate above `DUPLICATE`.
-    """
-    apart = 1 - np.abs(table.ranks.correlation) + 2 * np.eye(table.p)
-    partner, (first, second) = apart.argmin(axis=1), np.partition(apart, 1, axis=1)[:, :2].T
-    closeness = (1 - first / np.minimum(second, second[partner]).clip(TINY)).clip(0)
-    closeness *= (first < 1 - DUPLICATE) & (np.arange(table.p) < partner)
-    best = largest(closeness, PAIRS_NAMED)
-    value = np.sort(closeness)[-1 - table.p // FEATURES_PER_EXCEPTION]
-    return Measurement(value, 1 - second, 1 - first, np.column_stack([best, partner[best]]).ravel())
 
 
 def posterior_loadings(table: Specimen) -> Measurement:

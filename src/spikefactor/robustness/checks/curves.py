@@ -70,7 +70,7 @@ def curved_values(table: Specimen) -> Measurement:
     Skewed features with two true factors leave no trace of one in the ranks.
     """
     found = _one_variable(table.raw, table)
-    is_clear = found.is_clear and _square_or_product(table.ranks, 2, table).value > FAINT_BEND
+    is_clear = found.is_clear and any(it.value > FAINT_BEND for it in _curves(table.ranks, table))
     return found._replace(is_clear=is_clear and not _is_grouped(table))
 
 

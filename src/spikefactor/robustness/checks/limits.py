@@ -29,6 +29,8 @@ CONSTRAINED_GAP = 0.2
 # chance moves the loadings from it, and the data need be only this far beyond them.
 LOADINGS_BEYOND = 2.0
 FEWEST_ROWS = 30
+# With fewer rows than this for each factor, any groups among them pass for a curve.
+ROWS_PER_AXIS = 15
 # With fewer possible patterns of answers than this, equal rows are to be expected.
 MANY_PATTERNS = 2e5
 
@@ -91,6 +93,10 @@ def _scores(data: Specimen, setting: Setting) -> bool:
     return _rows(data, setting) and 0 < data.k < data.p - 1
 
 
+def _well_filled(data: Specimen, setting: Setting) -> bool:
+    return _scores(data, setting) and data.n >= ROWS_PER_AXIS * data.k
+
+
 def _unfloored(data: Specimen, setting: Setting) -> bool:
     return _scores(data, setting) and not data.floor
 
@@ -151,14 +157,11 @@ ALL = MISFIT | PATTERN | SHAPE | {"populations"}
 # From causes to symptoms.
 CHECKS = {
     "duplicate rows": Check(respondents.duplicate_rows, 0.06, 1, _varied),
-    "duplicate features": Check(
-        correlations.duplicate_features, 0.8, 0, lambda d, _: d.p >= 3, MISFIT | PATTERN
-    ),
     "straight-lining": Check(
         respondents.straight_lines, 0.04, 1, lambda d, s: _rows(d, s) and d.p >= 8,
         ALL | GROUPS,
     ),
-    "curve": Check(curves.curve, 0.3, 1, _scores, ALL | GROUPS | {"stray rows"}),
+    "curve": Check(curves.curve, 0.3, 1, _well_filled, ALL | GROUPS | {"stray rows"}),
     "stray rows": Check(
         respondents.stray_rows, 0.08, 0, lambda d, s: _rows(d, s) and not d.categories,
         ALL | GROUPS,

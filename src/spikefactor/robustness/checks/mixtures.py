@@ -1,7 +1,7 @@
 """Rival accounts of the scores: one latent variable along a curve, or a few latent classes.
 
 In units of their noise the scores are y = f + e with e ~ N(0, I). If f lies on a curve or at a few
-points, y is a mixture of round normal laws, which EM fits (Bishop, Svensén and Williams 1998).
+points, y is a mixture of spherical normals, which EM fits (Bishop, Svensén and Williams 1998).
 """
 
 from typing import NamedTuple
@@ -31,8 +31,8 @@ LEAST_SIGNAL = 0.3
 class Mixture(NamedTuple):
     """How well some nodes describe the scores.
 
-    `gain` is their log-likelihood for each row, less a normal law's. `share` is the least that they
-    explain of any direction's true variance, which is 1 if the factors lie on them.
+    `gain` is their log-likelihood for each row, less a normal distribution's. `share` is the least
+    that they explain of any direction's true variance, which is 1 if the factors lie on them.
     """
 
     gain: float

@@ -100,9 +100,10 @@ class Specimen:
 
     @cached_property
     def latent(self) -> Decomposition:
-        """The fit of `ranks`, with the values at a floor drawn from the model given all others.
+        """The fit of the normal variables behind features with a floor, and otherwise `ranks`.
 
-        The rows at the floor then no longer pile up as a group would.
+        They are drawn from the model, given the ranks. The rows at the floor then spread out below
+        it, and no longer pile up as a group or a bend would.
         """
         if not self.floor:
             return self.ranks

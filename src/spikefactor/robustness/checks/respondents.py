@@ -27,8 +27,8 @@ LAGS = 10
 def stray_rows(table: Specimen) -> Measurement:
     """Measure how far the rows beyond a clear gap in the distances move the correlations.
 
-    In a tail of any power law, i times the i-th step between the ordered log distances has one
-    exponential law for all i (Rényi 1953). So heavy tails have no step that stands out.
+    In a tail of any power, i times the i-th step between the ordered log distances has one
+    exponential distribution for all i (Rényi 1953). So heavy tails have no step that stands out.
     """
     assert table.values is not None
     fit, values = table.ranks, table.values

@@ -21,16 +21,16 @@ SMALLEST_CLUSTER, SMALLEST_SUBGROUP = 0.1, 0.01
 # About two standard errors of the difference between the roots of two counts.
 VALLEY_MARGIN = 1.5
 # Sizes of scores that correlate this far below zero exclude each other. Skewed factors do so a
-# little, the more the further apart they put the two laws' means.
+# little, the more the further apart they put the two groups' means.
 EXCLUSIVE, EXCLUSIVE_PER_SHIFT = 0.08, 0.3
-# A dimension is quiet in one law if it has this many times the variance in the other.
+# A dimension is quiet in one group if it has this many times the variance in the other.
 QUIET = 2.0
-# A law lacks a factor if its scores vary less than this many times their noise. The rows at a
+# A group lacks a factor if its scores vary less than this many times their noise. The rows at a
 # factor's floor do so too, but their mean is further than this from the others'.
 ABSENT, LEVEL = 1.3, 0.2
 # The gain by chance has a longer tail than a few replicates show, but stays below this in all.
 LEAST_GAIN = 16
-# The rows that each law is given in every direction, which keep it from collapsing on a handful.
+# The rows that each group is given in every direction, which keep it from collapsing on a handful.
 PRIOR_ROWS = 2
 # Classes explain this share of the factors' variance. A single factor needs the second share, since
 # two classes explain 0.64 of a normal one and 0.75 of a uniform one.
@@ -116,8 +116,8 @@ def populations(table: Specimen) -> Measurement:
     """Measure what two covariances of the scores gain over one, in log-likelihood for each row.
 
     Rows count only by their direction, so that heavy tails gain nothing: the mixture is of two
-    angular Gaussian laws (Tyler 1987). A factor that is merely skewed or heavy-tailed gains too, so
-    nothing is counted unless one law lacks a factor, or each has a dimension that is quiet in the
+    angular Gaussians (Tyler 1987). A factor that is merely skewed or heavy-tailed gains too, so
+    nothing is counted unless one group lacks a factor, or each has a dimension that is quiet in the
     other. Then the sizes of the scores on those two dimensions correlate below zero.
     """
     fit, p = table.latent, table.p
@@ -151,7 +151,7 @@ def populations(table: Specimen) -> Measurement:
 
 
 def _start(scores: Array) -> Array:
-    """Share each row between two laws, by the quadratic form that varies most with direction."""
+    """Share each row between two groups, by the quadratic form that varies most with direction."""
     places = np.arange(1, scores.shape[1] + 1) ** 2
     rows, form = unit_columns(scores.T).T, np.cos(np.add.outer(places, places))
     for _ in range(MIXTURE_STEPS):
@@ -164,9 +164,9 @@ def _start(scores: Array) -> Array:
 def _angular_mixture(
     scores: Array, rest: Array, p: int, shares: Array, steps: int
 ) -> tuple[float, Array, Array]:
-    """Return the mean log-density, each row's share in each law, and the laws' scatter matrices.
+    """Return the mean log-density, each row's share in each group, and the scatter matrices.
 
-    The laws differ in the scores alone. `rest` is each row's squared length in the other axes.
+    The groups differ in the scores alone. `rest` is each row's squared length in the other axes.
     """
     unit, lengths = np.eye(scores.shape[1]), np.vecdot(scores, scores) + rest
     for _ in range(steps):

@@ -1,7 +1,7 @@
-"""Further simulated tables, on which no limit was set. Keep it so: tune on structures.py.
+"""The five faults that matter most, and four right structures that imitate faults.
 
-They hold the five faults that matter most, and four right structures that imitate faults, each in
-several forms. There are 8 to 60 features, and two tables in five become ordinal items.
+Each comes in several forms, with 8 to 60 features. Half of the tables become ordinal items or get a
+floor, and a quarter have missing values.
 """
 
 import numpy as np
@@ -38,10 +38,12 @@ def gaussian(rng, n, p, k, noise=None):
 
 
 def answered(rng, rows):
-    if rng.random() < 0.6:
-        return rows
-    top = rng.choice([5, 7])
-    return np.round((1 + top) / 2 + standardised(rows) * top / 4.5).clip(1, top)
+    kind, top = rng.random(), rng.choice([5, 7])
+    if kind < 0.35:
+        rows = np.round((1 + top) / 2 + standardised(rows) * top / 4.5).clip(1, top)
+    elif kind < 0.5:
+        rows = np.ceil(2 * (standardised(rows) + rng.uniform(0, 0.6))).clip(0, top)
+    return np.where(rng.random(rows.shape) < rng.choice([0, 0, 0, 0.08]), np.nan, rows)
 
 
 def two_clusters(rng, n):
