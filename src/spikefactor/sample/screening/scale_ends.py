@@ -49,25 +49,26 @@ def _false_ends(table: Table, items: np.ndarray, first: int, last: int) -> Itera
     two values have n₀, n₁ and n₂ cells. The score adds twice the logarithm of the shortfall.
     """
     cells = table.values[:: 1 + len(table.values) // max(FEWEST_ROWS, CELLS // len(items)), items]
-    # Fractions are no answers, though a few may be means in the place of missing ones.
-    if RARE * np.count_nonzero(cells > np.floor(cells)) > cells.size:
-        return
     # A low code is zero or negative.
     for end, inwards in [(first, 1), (last, -1)] if first <= 0 else [(last, -1)]:
         holders = items[table.extremes[end == last][items] == end]
         scale = f"the scale from {first + (end == first)} to {last - (end == last)}"
-        if end == first and _fills_rows(table.values[:, holders], end):
+        is_shared = len(holders) >= FEWEST_ITEMS
+        if end == first and is_shared and _fills_rows(table.values[:, holders], end):
             yield Finding(end, holders, f"it fills whole rows and is otherwise rare on {scale}")
             continue
         n_0, n_1, n_2 = (int(np.count_nonzero(cells == end + k * inwards)) for k in range(3))
         if n_0 >= (RARE * n_1 if end == first else MOST_MISSING * cells.size):
             continue
+        # Fractions are no answers, though a few may be means in the place of missing ones.
+        if RARE * np.count_nonzero(cells > np.floor(cells)) > cells.size:
+            return
         unrelated = _unrelatedness(cells, end) if n_0 else 0.0
         score = unrelated + 2 * math.log(max(1, n_1**2 / max(1, n_1, n_2) / max(1, n_0)))
         score += UNUSUAL_START * (end == -1 and last > 1)
         if score > DOUBTFUL:
             # A column or two may have a longer scale than the rest.
-            is_certain = (score if len(holders) >= FEWEST_ITEMS else unrelated) > CERTAIN
+            is_certain = (score if is_shared else unrelated) > CERTAIN
             is_unrelated = 2 * unrelated > score
             sign = "tells nothing of a row's other answers on" if is_unrelated else "is rare beside"
             yield Finding(end, holders, f"it {sign} {scale}", is_certain)

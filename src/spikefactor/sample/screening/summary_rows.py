@@ -37,8 +37,6 @@ PROBES, CELLS = 16, 250_000
 GLANCE = 64
 # A real row's mean distance from the columns' means is between these multiples of the usual one.
 CENTRAL, REMOTE = 0.15, 2
-# A column that reaches three times as far on one side has its midrange this far from its mean.
-LOPSIDED = 0.5
 # The rest may be ids, or columns that nobody summed.
 SHARE_MATCHING = 2 / 3
 # A block of statistics above or below a table has at most this many rows.
@@ -57,15 +55,15 @@ def may_hold_summaries(table: Table) -> bool:
     """Whether a table of numbers is worth searching, at a cost that every method can bear.
 
     It is if a row at either end has a telling label, lies at the centre or far from it, or differs
-    from the rest in having decimals. So it is if the columns reach further than N normal values do,
-    on one side only.
+    from the rest in having decimals. So it is if the columns reach much further on one side of
+    their mean than on the other.
     """
     if (n_rows := len(table.values)) <= FEWEST_ROWS:
         return False
     if _is_name(table.index[0]) or _is_name(table.index[-1]):
         return True
     some = np.s_[:: 1 + len(table.features) // (PROBES + 1)]
-    values, (low, high) = table.values[:, some], np.array(table.extremes)[:, some]
+    values, (low, high) = table.values[:, some], table.extremes
     rows = np.concatenate([values[:1], values[-2:], values[1 : -2 : 1 + n_rows // GLANCE]])
     has_decimals = (rows > np.floor(rows)).any(axis=1)
     with np.errstate(all="ignore"):
@@ -74,8 +72,7 @@ def may_hold_summaries(table: Table) -> bool:
         distances = np.fmax(np.abs(rows - mean), 0)
         usual = distances[3:].sum(axis=0) / len(distances[3:])
         ends = np.fmax(distances[:3] / usual, 0).sum(axis=1) / len(usual)
-        is_lopsided = np.abs(high + low - 2 * mean) > LOPSIDED * (high - low)
-        reaches_far = is_lopsided & (high - low > 2 * math.log(n_rows) * usual)
+        reaches_far = np.abs((high + low)[some] - 2 * mean) > 2 * math.log(n_rows) * usual
     return bool(
         any(not CENTRAL < end < REMOTE for end in ends.tolist())
         or set(has_decimals[:3].tolist()) != {has_decimals[3:].any()}
