@@ -12,6 +12,8 @@ from spikefactor.sample.table import FEWEST_ITEMS, MOST_CATEGORIES, MOST_SCREENE
 
 # A scale's ends are judged on about this many of its cells, and on at least this many rows.
 CELLS, FEWEST_ROWS = 8000, 200
+# Fewer cells say too little of their rows to be worth the work.
+FEWEST_CELLS = 3
 # A value this many times rarer than its neighbour is rare.
 RARE = 8
 # The rows that hold a real end are at least this share as extreme as a linear model expects.
@@ -63,7 +65,7 @@ def _false_ends(table: Table, items: np.ndarray, first: int, last: int) -> Itera
         # Fractions are no answers, though a few may be means in the place of missing ones.
         if RARE * np.count_nonzero(cells > np.floor(cells)) > cells.size:
             return
-        unrelated = _unrelatedness(cells, end) if n_0 else 0.0
+        unrelated = _unrelatedness(cells, end) if n_0 >= FEWEST_CELLS else 0.0
         score = unrelated + 2 * math.log(max(1, n_1**2 / max(1, n_1, n_2) / max(1, n_0)))
         score += UNUSUAL_START * (end == -1 and last > 1)
         if score > DOUBTFUL:
