@@ -33,18 +33,21 @@ def _complete(table: Table) -> Estimate:
     rows, weights = table.values, table.weights
     n_rows = len(rows) if weights is None else effective_rows(weights)
     mean = table.case_weights @ rows / len(rows)
-    shares = table.case_weights * n_rows / len(rows) / (n_rows - 1)
+    share = n_rows / len(rows) / (n_rows - 1)
 
     def root_of(block: slice) -> Array:
         root = rows[block] - mean
-        root *= np.sqrt(shares[block, None])
+        if weights is not None:
+            root *= np.sqrt(weights[block, None])
         return root
 
     if len(rows) <= rows.shape[1]:
-        return Estimate(mean, root_of(np.s_[:]))
+        root = root_of(np.s_[:])
+        return Estimate(mean, np.multiply(root, np.sqrt(share), out=root))
     covariance = np.zeros((rows.shape[1],) * 2)
     for root in map(root_of, row_blocks(len(rows), min(rows.shape[1], BLOCK_WIDTH))):
         covariance += root.T @ root
+    covariance *= share
     return Estimate(mean, matrix_root(covariance))
 
 
