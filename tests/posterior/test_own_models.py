@@ -122,6 +122,13 @@ def test_only_the_symmetries_that_a_model_has_are_used(addition, expected):
     assert (found.rotates, found.permutes, found.flips.tolist()) == expected
 
 
+def test_a_variable_over_the_factors_that_is_not_found_prevents_rotation(monkeypatch):
+    monkeypatch.setattr("spikefactor.posterior.targets.symmetry.MOST_GUESSED", 0)
+    with models.factor(TABLE, 2) as model:
+        pm.Normal("y", model["loadings"] @ pm.Normal("b", shape=2), observed=np.ones(8))
+    assert Sampler(model).symmetries[0].breadth == 0
+
+
 def test_the_factors_are_found_on_any_axis():
     with pm.Model(coords=COORDS | {"outcome": range(2)}) as model:
         loadings = pm.Normal("loadings", dims=DIMS[::-1])

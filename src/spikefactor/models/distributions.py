@@ -138,8 +138,8 @@ class FactorNormal(_OverRows):
 
     Examples
     --------
-    >>> law = FactorNormal.dist([[0.8], [0.6]], [0.36, 0.64])
-    >>> pm.logp(law, [[0, 0], [0, np.nan]]).eval(mode="FAST_COMPILE").round(3)
+    >>> row = FactorNormal.dist([[0.8], [0.6]], [0.36, 0.64])
+    >>> pm.logp(row, [[0, 0], [0, np.nan]]).eval(mode="FAST_COMPILE").round(3)
     array([-1.707, -0.919])
     """
 
@@ -169,8 +169,8 @@ class FactorStudentT(_OverRows):
 
     Examples
     --------
-    >>> law = FactorStudentT.dist([[0.8], [0.6]], [0.36, 0.64], nu=5)
-    >>> pm.logp(law, [1, 1]).eval(mode="FAST_COMPILE").round(3)
+    >>> row = FactorStudentT.dist([[0.8], [0.6]], [0.36, 0.64], nu=5)
+    >>> pm.logp(row, [1, 1]).eval(mode="FAST_COMPILE").round(3)
     np.float64(-2.544)
     """
 

@@ -123,12 +123,12 @@ def read_settings(model: pm.Model) -> Settings:
                 "model. Give what you added another name."
             )
         return settings
-    if not (isinstance(model, pm.Model) and (laws := factor_variables(model))):
+    if not (isinstance(model, pm.Model) and (found := factor_variables(model))):
         raise DataError(
             "This is no factor model. Build one with models.factor(data, k), or on "
             "models.FactorNormal. For any other model, call pm.sample."
         )
-    has_tails = isinstance(laws[0].owner.op, FactorStudentTRV)
+    has_tails = isinstance(found[0].owner.op, FactorStudentTRV)
     labels = [each[0] for each in model.coords.values() if each and isinstance(each[0], _Label)]
     notes = tuple(note for label in labels for note in label.settings.notes)
     return Settings("custom", "student" if has_tails else "gaussian", False, notes, False)

@@ -30,7 +30,7 @@ from spikefactor.posterior.confirmatory.pattern_groups import is_as_designed, pa
 from spikefactor.posterior.cost import Effort
 from spikefactor.posterior.orientation import AUTO, Choice, choose_rotation, orient
 from spikefactor.posterior.rows.arviz_backend import let_arviz_read_rows
-from spikefactor.posterior.rows.own_laws import notes_on_means, own_law
+from spikefactor.posterior.rows.own_distribution import notes_on_means, own_distribution
 from spikefactor.posterior.rows.row_groups import FittedRows, Groups, outliers, row_groups
 from spikefactor.sample import Data, Sample, as_sample
 from spikefactor.suitability import unmet_need
@@ -151,7 +151,7 @@ def _groups(
         found, notes = pattern_groups(settings.design, posterior)
         groups |= found
     elif not settings.exploratory:
-        groups |= own_law(sampler, posterior)
+        groups |= own_distribution(sampler, posterior)
     if settings.exploratory and "rows" in model and (sample or settings.likelihood == "student"):
         groups["outliers"] = outliers(sampler, run.draws)
     if sample and (need := unmet_need("scores", sample)):

@@ -16,7 +16,7 @@ import xarray as xr
 from spikefactor.models.confirmatory.design import Design
 from spikefactor.numerics.arrays import Array
 from spikefactor.posterior.draws import over_draws
-from spikefactor.posterior.rows.row_law import Law
+from spikefactor.posterior.rows.row_distribution import RowDistribution
 from spikefactor.sample import root_of
 
 # With fewer degrees of freedom left the model is saturated, and has no RMSEA.
@@ -42,7 +42,7 @@ class Moments(NamedTuple):
         return found
 
 
-def deviance(draws: Law, moments: Moments) -> Array:
+def deviance(draws: RowDistribution, moments: Moments) -> Array:
     """Return n (log|Σ| − log|S| + tr Σ⁻¹S − p + dᵀΣ⁻¹d), with d the error of the means."""
     covariance, mean, n = moments
     # These 2p rows have just that mean and covariance.
@@ -53,7 +53,7 @@ def deviance(draws: Law, moments: Moments) -> Array:
 
 
 def bayesian_indices(
-    groups: list[Law], moments: list[Moments], like: xr.Dataset, *, has_mean: bool
+    groups: list[RowDistribution], moments: list[Moments], like: xr.Dataset, *, has_mean: bool
 ) -> xr.Dataset:
     """Return each draw's `rmsea` and `cfi`. The attributes have pD, and χ² and df at the mean."""
     count, p = len(groups), len(moments[0].mean)

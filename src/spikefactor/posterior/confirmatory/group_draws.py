@@ -3,7 +3,7 @@
 import xarray as xr
 
 from spikefactor.errors import DataError, list_names
-from spikefactor.posterior.rows.row_law import Law
+from spikefactor.posterior.rows.row_distribution import RowDistribution
 
 
 def one_group(posterior: xr.DataTree, group: object) -> xr.DataTree:
@@ -25,7 +25,7 @@ def one_group(posterior: xr.DataTree, group: object) -> xr.DataTree:
         listed = f"Its groups are {list_names(names)}." if names else "It has no groups."
         raise DataError(f"The posterior has no group {group!r}. {listed}")
     variables = variables.isel(group=names.index(group), drop=True)
-    draws, noise = Law.of_group(variables), variables["uniquenesses"]
+    draws, noise = RowDistribution.of_group(variables), variables["uniquenesses"]
     own = variables[["factor_correlation", *["df"] * ("df" in variables)]].assign(
         loadings=variables["standardized_loadings"],
         uniquenesses=noise / draws.variances.reshape(noise.shape),

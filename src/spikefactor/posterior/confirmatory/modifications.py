@@ -20,7 +20,7 @@ from scipy.special import chdtri
 from spikefactor.models.confirmatory.design import Design
 from spikefactor.numerics.arrays import Array
 from spikefactor.posterior.confirmatory.bayesian_indices import Moments
-from spikefactor.posterior.rows.row_law import Law
+from spikefactor.posterior.rows.row_distribution import RowDistribution
 
 COLUMNS = ("kind", "item", "other", "estimate", "error", "chi_square")
 CROSS_LOADING, PAIR, LOADING, INTERCEPT = "cross-loading", "residual pair", "loading", "intercept"
@@ -43,7 +43,9 @@ class Slot(NamedTuple):
     group: int = -1
 
 
-def modifications(design: Design, groups: list[Law], moments: list[Moments]) -> pd.DataFrame:
+def modifications(
+    design: Design, groups: list[RowDistribution], moments: list[Moments]
+) -> pd.DataFrame:
     """Return a row for each parameter that is asked for, with its standardised estimate."""
     centres = [draws.centre() for draws in groups]
     if design.level.is_approximate:
@@ -99,7 +101,7 @@ def _free(design: Design) -> Iterator[Slot]:
 
 
 def _candidates(
-    design: Design, centres: list[Law], moments: list[Moments]
+    design: Design, centres: list[RowDistribution], moments: list[Moments]
 ) -> list[tuple[list[Slot], int]]:
     """Return each family of candidates, and the number of tests that it stands for."""
     p, count, level = len(design.directions), len(centres), design.level
@@ -127,7 +129,7 @@ def _candidates(
     return [each for each in families if each[0]]
 
 
-def _weighted_residuals(centre: Law, moments: Moments) -> tuple[Array, Array, Array]:
+def _weighted_residuals(centre: RowDistribution, moments: Moments) -> tuple[Array, Array, Array]:
     """Return W, W(S + ddᵀ − Σ)W and Wd."""
     weights = np.linalg.inv(centre.common @ centre.common.T + np.diag(centre.uniquenesses))
     errors = weights @ (moments.mean - centre.mean)
@@ -136,7 +138,7 @@ def _weighted_residuals(centre: Law, moments: Moments) -> tuple[Array, Array, Ar
 
 
 def _score_and_information(
-    slots: list[Slot], group: int, centre: Law, moments: Moments
+    slots: list[Slot], group: int, centre: RowDistribution, moments: Moments
 ) -> tuple[Array, Array]:
     """Return one group's share. Each a, b and m is a multiple of a column of [I, ΛΨ, Λ]."""
     (p, k), loadings = centre.loadings.shape, centre.loadings
@@ -163,7 +165,7 @@ def _score_and_information(
     return moments.n * score, moments.n * information
 
 
-def _unit(slot: Slot, centres: list[Law]) -> float:
+def _unit(slot: Slot, centres: list[RowDistribution]) -> float:
     """Return what turns a change in this parameter into a standardised one."""
     own = centres if slot.group < 0 else [centres[slot.group]]
     if slot.kind == PAIR:
@@ -190,7 +192,7 @@ def _forward(
         information = information - np.outer(slopes, information[best])
 
 
-def _clear_cross_loadings(design: Design, groups: list[Law]) -> list[tuple[Any, ...]]:
+def _clear_cross_loadings(design: Design, groups: list[RowDistribution]) -> list[tuple[Any, ...]]:
     """Return the cross-loadings that are free, and whose draws keep two sds away from zero."""
     draws = np.mean([each.standardized_loadings[:, *design.crossed] for each in groups], axis=0)
     means, sds = draws.mean(axis=0), draws.std(axis=0)

@@ -12,7 +12,7 @@ from spikefactor.models.settings import read_settings
 from spikefactor.notes import Kind, Note
 from spikefactor.posterior.confirmatory.bayesian_indices import Moments, bayesian_indices
 from spikefactor.posterior.confirmatory.modifications import modifications
-from spikefactor.posterior.rows.row_law import Law
+from spikefactor.posterior.rows.row_distribution import RowDistribution
 from spikefactor.sample import root_of
 from spikefactor.suitability import TALL
 
@@ -39,7 +39,7 @@ def pattern_groups(
     design: Design, variables: xr.Dataset
 ) -> tuple[dict[str, xr.Dataset], list[Note]]:
     """Return the tree's groups, and notes on what the draws say or what is left out."""
-    groups, sample = Law.of(variables), design.sample
+    groups, sample = RowDistribution.of(variables), design.sample
     labels = {dim: variables[dim] for dim in PATTERN}
     tree = {
         "posterior": variables,

@@ -8,7 +8,7 @@ from scipy.signal import lfilter
 from spikefactor.factor.scores.ordinal_likelihood import filtered_factors
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.woodbury import ObservedRows, information, invert_shifted
-from spikefactor.posterior.rows.row_law import Law
+from spikefactor.posterior.rows.row_distribution import RowDistribution
 
 # A row of a series counts this much less for the volatility with each step away, as in
 # RiskMetrics. The fitted volatility counts as this many rows.
@@ -27,17 +27,18 @@ class Moments(NamedTuple):
     cell_variances: Array
 
 
-def condition(law: Law, lower: Array, upper: Array) -> Moments:
+def condition(draws: RowDistribution, lower: Array, upper: Array) -> Moments:
     """Average over the draws, for rows whose values lie between bounds that are NaN if missing."""
     seen = ObservedRows(lower) if np.array_equal(lower, upper, equal_nan=True) else None
-    law = law if seen else law.take(slice(None, None, ORDINAL_THINNING))
-    count, (rows, columns) = len(law.df), np.nonzero(np.isnan(lower))
+    draws = draws if seen else draws.take(slice(None, None, ORDINAL_THINNING))
+    count, (rows, columns) = len(draws.df), np.nonzero(np.isnan(lower))
     # Rows with one pattern of missing values share their variances, unless values are intervals.
     pattern_of = seen.pattern_of if seen else np.arange(len(lower))
     densities = np.full(len(lower), -np.inf)
-    score_sums, cell_sums = np.zeros((2, len(lower), law.root.shape[1])), np.zeros((2, len(rows)))
-    draws = law.mean, law.common, law.uniquenesses, law.df, law.root, law.factor_mean
-    for mean, loadings, noise, df, root, factor_mean in zip(*draws, strict=True):
+    score_sums = np.zeros((2, len(lower), draws.root.shape[1]))
+    cell_sums = np.zeros((2, len(rows)))
+    fields = draws.mean, draws.common, draws.uniquenesses, draws.df, draws.root, draws.factor_mean
+    for mean, loadings, noise, df, root, factor_mean in zip(*fields, strict=True):
         stretch = np.ones(len(lower))
         if seen:
             scores, spreads, distances = seen.given(loadings, noise, mean)
@@ -72,17 +73,17 @@ def precisions(patterns: Array, loadings: Array, noise: Array) -> Array:
     return 1 / noise - np.vecdot(weighted @ spreads, weighted)
 
 
-def volatilities(law: Law, rows: Array) -> Array:
+def volatilities(draws: RowDistribution, rows: Array) -> Array:
     """Return for each cell of a series how many times the model's sd its errors have thereabouts.
 
     Each observed value is predicted from the rest of its row. The squared errors, over what
     the model expects of them, are averaged with weights that decay in both directions.
     """
-    law, seen, is_seen = law.centre(), ObservedRows(rows), ~np.isnan(rows)
-    loadings, noise, df = law.common, law.uniquenesses, law.df
-    scores, _, distances = seen.given(loadings, noise, law.mean)
+    draws, seen, is_seen = draws.centre(), ObservedRows(rows), ~np.isnan(rows)
+    loadings, noise, df = draws.common, draws.uniquenesses, draws.df
+    scores, _, distances = seen.given(loadings, noise, draws.mean)
     precision = np.where(is_seen, precisions(seen.patterns, loadings, noise)[seen.pattern_of], 1)
-    errors = np.where(is_seen, rows - law.mean - scores @ loadings.T, 0) / noise / precision**0.5
+    errors = np.where(is_seen, rows - draws.mean - scores @ loadings.T, 0) / noise / precision**0.5
     if np.isfinite(df):
         rest = (df - 2 + distances[:, None] - errors**2) / (df - 3 + seen.sizes[:, None]).clip(1)
         errors /= np.sqrt(rest)

@@ -14,7 +14,7 @@ from spikefactor.notes import notes_as_attrs
 from spikefactor.numerics.arrays import DEFAULT_SEED, Array, Seed
 from spikefactor.numerics.threads import blas_threads_for
 from spikefactor.parallel import generator
-from spikefactor.posterior.prediction import laws
+from spikefactor.posterior.prediction import mixtures
 from spikefactor.posterior.prediction.conditional import Moments, condition, mixed, volatilities
 from spikefactor.posterior.prediction.new_rows import NewRows
 from spikefactor.sample import Data
@@ -24,7 +24,7 @@ SUFFIXES = ("", "_lower", "_upper")
 
 
 def predict(
-    result: xr.DataTree | laws.Analysed,
+    result: xr.DataTree | mixtures.Analysed,
     rows: Any,
     *,
     ci_prob: float | None = None,
@@ -72,29 +72,31 @@ def predict(
     True
     """
     level = interval_level(ci_prob)
-    if not (isinstance(result, laws.Analysed) or "posterior" in getattr(result, "children", ())):
+    if not (
+        isinstance(result, mixtures.Analysed) or "posterior" in getattr(result, "children", ())
+    ):
         raise DataError(
             "Pass a posterior from sample_posterior or an analysis from analyze, and then the rows."
         )
-    preprocessing = laws.preprocessing_for(result, data)
+    preprocessing = mixtures.preprocessing_for(result, data)
     new, df = NewRows(rows, preprocessing, covariates), preprocessing.attrs["df"]
     if isinstance(result, xr.DataTree):
-        mixture = laws.posterior_mixture(result, preprocessing)
+        mixture = mixtures.posterior_mixture(result, preprocessing)
     else:
-        mixture = laws.analysis_mixture(result, data, df, generator(random_seed))
+        mixture = mixtures.analysis_mixture(result, data, df, generator(random_seed))
     log_weights = _log_weights(mixture, new.frame, groups)
     n_obs = preprocessing.attrs["n_effective"]
     with blas_threads_for(new.lower.size):
         parts = [
-            condition(laws.with_uncertain_mean(law, n_obs), new.lower, new.upper)
-            for law in mixture.laws
+            condition(mixtures.with_uncertain_mean(distribution, n_obs), new.lower, new.upper)
+            for distribution in mixture.parts
         ]
     found, weights = _combined(parts, log_weights, new.missing, is_by_group=bool(mixture.groups))
-    reach = _reach(level, mixture.laws[0].df.mean() + (~new.missing).sum(axis=1))
+    reach = _reach(level, mixture.parts[0].df.mean() + (~new.missing).sum(axis=1))
     spreads = np.sqrt(found.cell_variances)
     if new.is_series:
         exact = np.where(new.lower == new.upper, new.lower, np.nan)
-        spreads *= volatilities(mixture.laws[0], exact)[new.missing]
+        spreads *= volatilities(mixture.parts[0], exact)[new.missing]
     filled = new.filled(found.cells, spreads, reach[np.nonzero(new.missing)[0]] * spreads, level)
     margin = reach[:, None] * np.sqrt(found.score_variances)
     scores = found.scores, found.scores - margin, found.scores + margin
@@ -110,7 +112,7 @@ def predict(
     return xr.Dataset(arrays, row_coordinates(new.given.index), attrs).assign_coords(labels)
 
 
-def _log_weights(mixture: laws.Mixture, frame: pd.DataFrame, groups: Any) -> Array:
+def _log_weights(mixture: mixtures.Mixture, frame: pd.DataFrame, groups: Any) -> Array:
     """Return the log of each part's weight in each row, before the row's values are seen."""
     weights = np.outer(mixture.weights, np.ones(len(frame)))
     if groups is not None:

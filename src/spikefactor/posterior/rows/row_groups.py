@@ -17,7 +17,7 @@ from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.woodbury import ObservedRows
 from spikefactor.posterior.chains.sampler import Sampler, flat_variables
 from spikefactor.posterior.draws import Draws
-from spikefactor.posterior.rows.row_law import Law
+from spikefactor.posterior.rows.row_distribution import RowDistribution
 from spikefactor.posterior.targets.model_graph import ModelGraph
 from spikefactor.sample import Sample, centred_rows
 from spikefactor.suitability import unmet_need
@@ -46,20 +46,20 @@ class FittedRows:
         if "mean_spread" in model:
             units = xr.Dataset({"location": self._location, "scale": self._scale})
         if settings.design:
-            self._members, self._laws = settings.design.members(), Law.of(variables)
+            self._members, self._groups = settings.design.members(), RowDistribution.of(variables)
         else:
-            law = Law.exploratory(variables, units)
+            shown = RowDistribution.exploratory(variables, units)
             # A draw that is shown standardised gets its variances back.
-            self._laws = [law.times(np.sqrt(draws.variances / law.variances))]
+            self._groups = [shown.times(np.sqrt(draws.variances / shown.variances))]
 
     def _by_group(self, method: Any, draws: slice) -> tuple[Array, xr.Dataset]:
-        """Return `method(law, rows)` for every group at some draws, with their coordinates."""
+        """Apply a method of the distribution to each group's rows, at some draws, with labels."""
         sizes = self._variables.sizes
         like = xr.Dataset(coords={dim: self._variables[dim] for dim in ("chain", "draw")})
         places = np.arange(sizes["chain"] * sizes["draw"]).reshape(sizes["chain"], -1)[:, draws]
         parts = [
-            method(law.take(places.ravel()), self._rows[members])
-            for law, members in zip(self._laws, self._members, strict=True)
+            method(distribution.take(places.ravel()), self._rows[members])
+            for distribution, members in zip(self._groups, self._members, strict=True)
         ]
         values = parts[0]
         if len(parts) > 1:
@@ -70,20 +70,20 @@ class FittedRows:
 
     def log_likelihood(self) -> xr.Dataset:
         """Return each row's log-density in the data's units, times its weight."""
-        values, like = self._by_group(Law.log_densities, slice(None))
+        values, like = self._by_group(RowDistribution.log_densities, slice(None))
         values -= ~np.isnan(self._rows) @ np.log(self._scale)
         values *= likelihood_weights(self._sample)
         return like.assign(rows=(("chain", "draw", "obs"), values))
 
     def scores(self, draws: slice, rng: np.random.Generator) -> xr.Dataset:
         """Draw the rows' factors."""
-        values, like = self._by_group(lambda law, rows: law.draw_scores(rows, rng), draws)
+        values, like = self._by_group(lambda it, rows: it.draw_scores(rows, rng), draws)
         group = like.assign(scores=(("chain", "draw", "obs", "factor"), values))
         return group.assign_coords(factor=self._variables["factor"])
 
     def predictions(self, draws: slice, rng: np.random.Generator) -> Groups:
         """Draw new tables, and return them with the observed one."""
-        values, like = self._by_group(lambda law, rows: law.draw_rows(len(rows), rng), draws)
+        values, like = self._by_group(lambda it, rows: it.draw_rows(len(rows), rng), draws)
         values *= self._scale
         values += self._location
         like = like.assign_coords(feature=list(self._sample.features))

@@ -158,9 +158,9 @@ class ConfirmatoryTarget(Target):
 
         def fill(at: int) -> None:
             for g, statistics in enumerate(self._statistics):
-                law = common[at, g], noise[at, g], mu[at, g : g + 1], UNCORRELATED, np.inf
+                parameters = common[at, g], noise[at, g], mu[at, g : g + 1], UNCORRELATED, np.inf
                 terms, by_common[at, g], by_noise[at, g], by_mu[at, g], _, _ = row_terms(
-                    *law, *statistics
+                    *parameters, *statistics
                 )
                 density[at] += terms.sum()
 

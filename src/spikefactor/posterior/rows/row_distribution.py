@@ -22,7 +22,7 @@ def thinned(variables: xr.Dataset) -> xr.Dataset:
     return variables.thin(draw=max(variables.sizes["draw"] // each_chain, 1))
 
 
-class Law(NamedTuple):
+class RowDistribution(NamedTuple):
     """Draws of x = ν + Λf + e in the model's units, where f has the mean α and the root `root`.
 
     Variances are covariances even where the Student-t `df` is finite.
@@ -40,19 +40,19 @@ class Law(NamedTuple):
         """Read each group of a confirmatory posterior, or the only one."""
         if "group" in variables["loadings"].dims:
             return [cls.of_group(variables.isel(group=g)) for g in range(variables.sizes["group"])]
-        law = cls.exploratory(variables)
-        law = law.times(stacked(variables["raw_sd"])) if "raw_sd" in variables else law
+        draws = cls.exploratory(variables)
+        draws = draws.times(stacked(variables["raw_sd"])) if "raw_sd" in variables else draws
         if "raw_intercepts" in variables:
-            law = law._replace(intercepts=stacked(variables["raw_intercepts"]))
-        return [law]
+            draws = draws._replace(intercepts=stacked(variables["raw_intercepts"]))
+        return [draws]
 
     @classmethod
     def of_group(cls, variables: xr.Dataset) -> Self:
         """Read one of several groups."""
-        law, names = cls.exploratory(variables), ("intercepts", "factor_mean", "factor_sd")
+        draws, names = cls.exploratory(variables), ("intercepts", "factor_mean", "factor_sd")
         intercepts, means, sds = (stacked(variables[name]) for name in names)
-        return law._replace(
-            root=law.root * sds[..., None], intercepts=intercepts, factor_mean=means
+        return draws._replace(
+            root=draws.root * sds[..., None], intercepts=intercepts, factor_mean=means
         )
 
     @classmethod
@@ -119,8 +119,8 @@ class Law(NamedTuple):
         """Draw each row's factors, once for each draw."""
         seen, result = ObservedRows(rows), np.empty((len(self.df), len(rows), self.root.shape[1]))
         each_draw = zip(self.common, self.uniquenesses, self.mean, self.df, strict=True)
-        for at, (*law, df) in enumerate(each_draw):
-            scores, spreads, distances = seen.given(*law)
+        for at, (*given, df) in enumerate(each_draw):
+            scores, spreads, distances = seen.given(*given)
             roots = np.linalg.cholesky(spreads)[seen.pattern_of]
             errors = np.einsum("iab,ib->ia", roots, rng.standard_normal(scores.shape))
             if np.isfinite(df):

@@ -17,11 +17,11 @@ from spikefactor.models.kernels.ops import known_value
 from spikefactor.notes import Kind, Note
 from spikefactor.numerics.student_t import LOWEST_DF
 from spikefactor.posterior.chains.sampler import Sampler, flat_variables
-from spikefactor.posterior.rows.row_law import Law, thinned
+from spikefactor.posterior.rows.row_distribution import RowDistribution, thinned
 
 # A feature's mean is off if it misses by this share of its sd, and by this many standard errors.
 OFF_SHARE, OFF_ERRORS = 0.25, 5.0
-LAW_DIMS = PATTERN, ("feature",), (), BETWEEN_FACTORS, ("feature",), ("factor",)
+FIELD_DIMS = PATTERN, ("feature",), (), BETWEEN_FACTORS, ("feature",), ("factor",)
 
 
 def _observed(sampler: Sampler) -> list[tuple[Any, Any]]:
@@ -44,7 +44,7 @@ def _features(sampler: Sampler, variable: Any, p: int) -> list[Any]:
     return next([*map(str, each)] for each in choices if each is not None and len(each) == p)
 
 
-def own_law(sampler: Sampler, posterior: xr.Dataset) -> dict[str, xr.Dataset]:
+def own_distribution(sampler: Sampler, posterior: xr.Dataset) -> dict[str, xr.Dataset]:
     """Return some draws of a row's distribution, for `predict`, if the model has just one.
 
     They are the distribution's own parameters, whatever the user's variables are called.
@@ -63,7 +63,7 @@ def own_law(sampler: Sampler, posterior: xr.Dataset) -> dict[str, xr.Dataset]:
         (0, 1) if units is None else (units[it].values for it in ("location", "scale"))
     )
     root = np.linalg.cholesky(correlation) if is_correlated(given[3]) else np.eye(k)
-    arrays = Law(
+    arrays = RowDistribution(
         loadings / np.reshape(scale, (-1, 1)),
         noise * inflation / scale**2,
         df,
@@ -72,19 +72,19 @@ def own_law(sampler: Sampler, posterior: xr.Dataset) -> dict[str, xr.Dataset]:
         np.zeros((count, k)),
     )
     factors = sampler.model.coords.get(sampler.symmetries[0].dimension) or factor_names(k)
-    law = xr.Dataset(
+    distribution = xr.Dataset(
         {
             name: (("kept_draw", *dims), values)
-            for name, dims, values in zip(Law._fields, LAW_DIMS, arrays, strict=True)
+            for name, dims, values in zip(RowDistribution._fields, FIELD_DIMS, arrays, strict=True)
         },
         {"feature": _features(sampler, variable, p), "factor": list(factors)},
     )
     plain = xr.Dataset(
         {"location": ("feature", np.zeros(p)), "scale": ("feature", np.ones(p))},
-        {"feature": law["feature"]},
+        {"feature": distribution["feature"]},
         {"df": np.inf, "n_effective": np.inf},
     )
-    return {"row_distribution": law, "preprocessing": plain if units is None else units}
+    return {"row_distribution": distribution, "preprocessing": plain if units is None else units}
 
 
 def notes_on_means(sampler: Sampler, posterior: xr.Dataset) -> list[Note]:

@@ -11,7 +11,7 @@ from spikefactor.factor.fitting import largest_k, untested_fit
 from spikefactor.notes import Kind, Note
 from spikefactor.numerics.arrays import Array
 from spikefactor.posterior.prediction.conditional import precisions
-from spikefactor.posterior.rows.row_law import PREDICTION_DRAWS, Law, thinned
+from spikefactor.posterior.rows.row_distribution import PREDICTION_DRAWS, RowDistribution, thinned
 from spikefactor.rank.posterior.probability import RankPosterior
 from spikefactor.sample import Data, Sample, as_sample
 from spikefactor.sample.preprocessing import preprocessing_of
@@ -40,7 +40,7 @@ class Mixture(NamedTuple):
     Scores come from the first, or from all the groups.
     """
 
-    laws: list[Law]
+    parts: list[RowDistribution]
     weights: Array
     factors: list[Any]
     groups: list[Any] | None = None
@@ -50,7 +50,7 @@ class Mixture(NamedTuple):
 def preprocessing_for(result: xr.DataTree | Analysed, data: Data | None) -> xr.Dataset:
     """Return how the result reads rows, from the result itself or else from its data."""
     if isinstance(result, xr.DataTree):
-        _require_one_law(result, data)
+        _require_one_distribution(result, data)
         if "preprocessing" in result.children:
             return result["preprocessing"].to_dataset()
     sample = None if isinstance(result, xr.DataTree) else result.sample
@@ -69,7 +69,7 @@ def preprocessing_for(result: xr.DataTree | Analysed, data: Data | None) -> xr.D
     return preprocessing_of(sample, standardize=standardize, copula=kind == "copula")
 
 
-def _require_one_law(posterior: xr.DataTree, data: Data | None) -> None:
+def _require_one_distribution(posterior: xr.DataTree, data: Data | None) -> None:
     """Refuse draws whose rows have no one distribution, or are not in the units of `data`."""
     kind, groups = posterior.attrs.get("model"), set(posterior.children)
     if kind is None and "preprocessing" not in groups:
@@ -97,27 +97,27 @@ def posterior_mixture(posterior: xr.DataTree, preprocessing: xr.Dataset) -> Mixt
     """Return some draws of each group's distribution."""
     if "row_distribution" in posterior.children:
         stored = posterior["row_distribution"].to_dataset()
-        law = Law(*(stored[name].values for name in Law._fields))
-        return Mixture([law], np.ones(1), stored["factor"].values.tolist())
+        distribution = RowDistribution(*(stored[name].values for name in RowDistribution._fields))
+        return Mixture([distribution], np.ones(1), stored["factor"].values.tolist())
     variables = thinned(posterior["posterior"].to_dataset())
     factors = variables["factor"].values.tolist() if "factor" in variables.coords else []
     if "pattern" in posterior.children:
-        laws = Law.of(variables)
+        parts = RowDistribution.of(variables)
     else:
         has_mean = "constant_data" in posterior and "mean_spread" in posterior["constant_data"]
-        laws = [Law.exploratory(variables, preprocessing if has_mean else None)]
-    if np.isinf(laws[0].df[0]):
-        laws = [it._replace(df=np.full(len(it.df), preprocessing.attrs["df"])) for it in laws]
-    if len(laws) == 1:
-        return Mixture(laws, np.ones(1), factors)
+        parts = [RowDistribution.exploratory(variables, preprocessing if has_mean else None)]
+    if np.isinf(parts[0].df[0]):
+        parts = [it._replace(df=np.full(len(it.df), preprocessing.attrs["df"])) for it in parts]
+    if len(parts) == 1:
+        return Mixture(parts, np.ones(1), factors)
     sizes = posterior["groups"].to_dataset()["n_obs"].values
-    return Mixture(laws, sizes / sizes.sum(), factors, variables["group"].values.tolist())
+    return Mixture(parts, sizes / sizes.sum(), factors, variables["group"].values.tolist())
 
 
-def with_uncertain_mean(law: Law, n_obs: float) -> Law:
+def with_uncertain_mean(distribution: RowDistribution, n_obs: float) -> RowDistribution:
     """Allow for the error of a mean that is held at the sample's, with the covariance Σ/N."""
-    ratio = 1 if law.mean.any() else 1 + 1 / n_obs
-    return law.times(np.sqrt(ratio))
+    ratio = 1 if distribution.mean.any() else 1 + 1 / n_obs
+    return distribution.times(np.sqrt(ratio))
 
 
 def analysis_mixture(
@@ -134,14 +134,14 @@ def analysis_mixture(
     listed = ", ".join(f"{k} ({chance:.2f})" for k, chance in chances.items())
     text = f"Filled values and densities are averaged over k = {listed}. Scores are at k = {fit.k}."
     return Mixture(
-        [_law_around(each, df, rng) for each in (fit, *fits)],
+        [_distribution_around(each, df, rng) for each in (fit, *fits)],
         chances.reindex([fit.k, *others], fill_value=0).to_numpy(),
         list(fit.factors),
         notes=(Note(Kind.OTHER, text),),
     )
 
 
-def _law_around(fit: FactorFit, df: float, rng: np.random.Generator) -> Law:
+def _distribution_around(fit: FactorFit, df: float, rng: np.random.Generator) -> RowDistribution:
     """Draw each feature's regression on the factors, as if those were known.
 
     With n degrees of freedom, u = û n / χ²(n − k) and λ ~ N(λ̂, u/n). A uniqueness near zero
@@ -154,7 +154,7 @@ def _law_around(fit: FactorFit, df: float, rng: np.random.Generator) -> Law:
     noise = np.maximum(noise, np.sqrt(2 / n) / precisions(np.ones((1, p)), common, noise)[0])
     noise = noise * n / rng.chisquare(max(n - k, 3), (count, p))
     errors = rng.standard_normal((count, p, k)) * np.sqrt(noise / n)[:, :, None]
-    return Law(
+    return RowDistribution(
         (common + errors) @ np.linalg.inv(root),
         noise,
         np.full(count, df),
