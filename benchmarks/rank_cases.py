@@ -36,6 +36,7 @@ SETS = (4, 10, 24)
 MOST_SCALES, FEWEST_ITEMS, SET_ROWS = 8, 3, (250, 500, 1000, 2000)
 ROW_SUBSAMPLES, COLUMN_SPLITS, WIDE = 4, 3, 300
 FEW_COLUMNS, MOST_THINNING = (20, 25, 50, 100, 200, 400), 20
+FEW_ROWS = (20, 36)
 UNEVEN_SETS, REPLICATES = 18, 50
 
 
@@ -164,6 +165,17 @@ def field_columns(folder):
                 yield case._replace(name=f"{case.name} {count} {draw}", data=table, low=2)
 
 
+def field_few_rows(folder):
+    """Yield small studies from the tables that are wide, which hold at most what the whole does."""
+    rng = np.random.default_rng(8)
+    for case in fields(folder):
+        n_obs, p = case.data.shape
+        for draw in range(2 * ROW_SUBSAMPLES if p > n_obs else 0):
+            table = case.data.sample(rng.integers(*FEW_ROWS), random_state=rng)
+            table = table.sample(rng.integers(p // 5, p), axis=1, random_state=rng)
+            yield case._replace(name=f"{case.name} {draw}", data=table, low=2)
+
+
 def _simulated(families, seed):
     rng = np.random.default_rng(seed)
     for name, family in families.items():
@@ -195,6 +207,8 @@ def extremes(_):
         "almost exact": partial(spiked, n_obs=(30, 1000), n_features=(8, 200), spikes=(100, 1e5)),
         "near the limit": _near_the_limit,
         "long survey": partial(survey, n_obs=(5000, 20_000)),
+        "few rows": partial(spiked, n_obs=(24, 40), n_features=(500, 4000), spikes=(4, 20)),
+        "one scale": partial(survey, n_obs=(1000, 50_000), factors=(1, 1), items=(8, 14)),
         "many scales": partial(survey, n_obs=(800, 4000), factors=(8, 25), items=(4, 7)),
     }
     return _simulated(designs, 4)
@@ -212,6 +226,7 @@ KINDS = {
     field_rows: 0.5,
     field_halves: 0.5,
     field_columns: 0.75,
+    field_few_rows: 0.75,
     families: 6.0,
     extremes: 2.0,
 }

@@ -18,6 +18,7 @@ from spikefactor.factor.scores.score_weights import SMALLEST_UNIQUENESS, WEIGHTS
 from spikefactor.numerics.arrays import DEFAULT_SEED, Array
 from spikefactor.numerics.linalg.roots import factor_precision
 from spikefactor.numerics.woodbury import ObservedRows
+from spikefactor.rank.posterior.lone_rows import without_lone_rows
 from spikefactor.sample import Sample, dependent_features, table_of
 from spikefactor.sample.core import dropping_columns
 from spikefactor.sample.screening.square_matrix import refuse_square_matrix
@@ -96,6 +97,8 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         self._is_discrete = sample.estimator == "polychoric"
         sample = sample.prepared() if self._is_automatic else sample
         k = self._choose_k(sample)
+        if self.rank_ is not None:
+            sample = without_lone_rows(sample, self.rank_.notes)
         self.fit_ = fit_factors(
             sample,
             k,

@@ -4,15 +4,17 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.linalg import subspace_angles
 
 import spikefactor as sf
 from spikefactor.datasets import simple_structure, simulate_factor, simulate_spiked
 from spikefactor.notes import Kind
 from spikefactor.rank.posterior import noise
 from spikefactor.rank.posterior.detectable import detect
-from spikefactor.rank.posterior.keeping import joint_law, marginals
+from spikefactor.rank.posterior.keeping import joint_distribution, marginals
 from spikefactor.rank.posterior.level_measures import measure
 from spikefactor.rank.posterior.scale_structure import EVEN, scale_structure
+from spikefactor.sklearn import FactorAnalysis
 from spikefactor.studies.families import FAMILIES
 
 families = st.sampled_from(["messy_survey", "short_scales", "few_features", "returns_minor"])
@@ -42,7 +44,7 @@ def test_both_counts_are_marginals_of_one_law_in_which_k_is_at_most_m(rows):
     sample = sf.Sample.from_rows(rows).prepared()
     measures = measure(sample, detect(sample, equal_noise=False))
     kept, detectable = marginals(measures)
-    keeping = joint_law(measures, np.ones(len(kept), bool), minor_odds=1)[1]
+    keeping = joint_distribution(measures, np.ones(len(kept), bool), minor_odds=1)[1]
     assert not np.triu(keeping, 1).any()
     np.testing.assert_allclose(keeping.sum(axis=1), 1)
     np.testing.assert_allclose(detectable @ keeping, kept, atol=1e-6)
@@ -69,7 +71,9 @@ def test_a_weight_of_zero_rules_out_both_counts():
 
 def test_the_measures_of_two_equal_blocks_have_their_closed_forms():
     found = scale_structure(0.5 * np.kron(np.eye(2), np.ones((4, 4))) + 0.5 * np.eye(8), 2)
-    np.testing.assert_allclose(found.gap, [0, np.sqrt(2) * np.log(2.5 / 0.5)], atol=1e-9)
+    np.testing.assert_allclose(
+        found.eigenvalue_ratio, [0, np.sqrt(2) * np.log(2.5 / 0.5)], atol=1e-9
+    )
     np.testing.assert_allclose(found.modularity, [0, 0.5], atol=1e-9)
     np.testing.assert_allclose(found.cohesion, 1)
     np.testing.assert_allclose(found.imbalance, [0, np.log(EVEN) * np.log(2)])
@@ -80,7 +84,7 @@ def test_the_measures_of_two_equal_blocks_have_their_closed_forms():
 def test_a_scale_that_is_split_loses_modularity_and_cohesion():
     pattern = simple_structure(15, 3, np.linspace(0.5, 0.8, 15))
     found = scale_structure(simulate_factor(10, pattern).truth.covariance, 5)
-    assert found.modularity.argmax() == found.gap.argmax() == 2
+    assert found.modularity.argmax() == found.eigenvalue_ratio.argmax() == 2
     assert found.cohesion[2] == 1 > found.cohesion[3]
 
 
@@ -222,3 +226,20 @@ def test_long_data_of_exactly_low_rank():
     rng = np.random.default_rng(0)
     rows = rng.standard_normal((300, 3)) @ rng.standard_normal((3, 20))
     assert both(sf.rank_posterior(rows)) == (3, 3)
+
+
+def test_the_automatic_fit_spends_no_factor_on_lone_rows():
+    rows, truth = simulate_spiked(60, 600, [30, 15], random_seed=1)
+    rows.iloc[:2] += 1.7 * np.random.default_rng(2).standard_normal(600)
+    fit = FactorAnalysis("auto").fit(rows).fit_
+    assert (fit.k, fit.n_obs) == (2, 58)
+    assert np.cos(subspace_angles(fit.loadings, truth.loadings)).min() > 0.6
+    notes = sf.compare_levels(rows, [1, 2]).notes
+    assert [note.names for note in notes if note.kind is Kind.ROWS_LEFT_OUT] == [("0", "1")]
+
+
+def test_tied_axes_are_kept_together_beside_a_faint_one():
+    rng = np.random.default_rng(0)
+    rows = rng.standard_normal((8, 3000))[np.arange(24) % 8] + 1.3 * rng.standard_normal((24, 3000))
+    rows += np.outer(rng.standard_normal(24), 0.2 * rng.standard_normal(3000))
+    assert both(sf.rank_posterior(rows * rng.uniform(0.7, 1.3, (24, 1)))) == (7, 8)

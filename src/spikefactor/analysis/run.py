@@ -20,6 +20,7 @@ from spikefactor.numerics.arrays import DEFAULT_SEED, Seed
 from spikefactor.numerics.threads import blas_threads_for
 from spikefactor.parallel import generator, whole_seed
 from spikefactor.rank.levels import LevelComparison, compare_levels
+from spikefactor.rank.posterior.lone_rows import without_lone_rows
 from spikefactor.rank.posterior.probability import RankPosterior, rank_posterior
 from spikefactor.rank.selection import compare_selectors
 from spikefactor.robustness.comparing import compare_fits
@@ -99,6 +100,8 @@ def analyze(
     given, seed = as_sample(data), whole_seed(random_seed)
     sample = given.prepared()
     rank = rank_posterior(sample)
+    if k is None:
+        sample = without_lone_rows(sample, rank.notes)
     fit_with = partial(untested_fit, rotation=rotation, standardize=standardize, random_seed=seed)
     fit = fit_with(sample, rank.k if k is None else k)
     if posteriors is None and fit.k == 0:

@@ -17,6 +17,7 @@ from spikefactor.notes import Kind, Note
 from spikefactor.numerics.arrays import DEFAULT_SEED, Seed
 from spikefactor.rank.hierarchy import Descent, Level
 from spikefactor.rank.posterior.carry_over import carry_over
+from spikefactor.rank.posterior.lone_rows import without_lone_rows
 from spikefactor.rank.posterior.probability import RankPosterior, rank_posterior
 from spikefactor.results import Result, Section, chance_text
 from spikefactor.sample import Data, Sample, as_sample, is_wide, with_estimator
@@ -111,6 +112,7 @@ def compare_levels(
     sample = as_sample(data).prepared()
     chosen = None if ks is None else _checked(ks)
     posterior = posterior or rank_posterior(sample, random_seed=random_seed)
+    sample = without_lone_rows(sample, posterior.notes)
     chosen = chosen or _usual_ks(posterior, largest_k(sample, "ml"))
     require_identified(sample, chosen[-1], "ml")
     fits = [untested_fit(sample, k, "ml", True, "oblimin", random_seed) for k in chosen]

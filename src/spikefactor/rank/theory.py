@@ -141,9 +141,9 @@ def _high_dimensional(spikes: Array, p: int, dof: int, method: str) -> float:
 
 
 def _finite_sample(spikes: Array, p: int, dof: int, method: str) -> float:
-    """Average the criterion's success over the joint law of the top eigenvalues and the trace.
+    """Average the criterion's success over draws of the top eigenvalues and the trace.
 
-    A normal law for ℓ_k would not do: AIC decides just above the noise's edge, where ℓ_k is not
+    A normal ℓ_k would not do: AIC decides just above the noise's edge, where ℓ_k is not
     normal, and spikes of similar size repel each other.
     """
     k, size = len(spikes), min(dof, p)

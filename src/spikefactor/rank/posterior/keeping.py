@@ -1,4 +1,4 @@
-"""The second stage: the joint law of the count k worth keeping and the detectable count m.
+"""The second stage: the joint distribution of the count k worth keeping and the detectable count m.
 
 There are three readings of the m dimensions, and P(k) is their mixture:
 
@@ -9,7 +9,8 @@ scales
 axes
     The dimensions fade out, and those are kept whose held-out gain passes a threshold.
 
-Every fitted number of `rank_posterior` is in `Coefficients`. benchmarks/rank_fit.py refits them.
+The fitted numbers are in `Coefficients`, and benchmarks/rank_fit.py refits them. The priors of the
+first stage and the constants within the measures were set by trial, and are not refitted.
 """
 
 from typing import NamedTuple
@@ -27,31 +28,32 @@ class Coefficients(NamedTuple):
     """The fitted numbers. docs/choosing-k.md shows where each enters."""
 
     # The log weight of k scales, for each unit of each measure. `SCORED` names these.
-    gap: float = 1.58
-    salience: float = 5.35
-    pairs: float = -1.16
-    modularity: float = 5.74
-    cohesion: float = 6.69
-    imbalance: float = -1.22
-    gain: float = 0.14
-    # The threshold on the log gain has a logistic law with this centre and this steepness.
-    threshold: float = -2.87
-    steepness: float = 4.41
+    eigenvalue_ratio: float = 1.53
+    salience: float = 5.49
+    pairs: float = -1.15
+    modularity: float = 5.75
+    cohesion: float = 6.83
+    imbalance: float = -1.21
+    gain: float = 0.15
+    # The threshold on the log gain has a logistic distribution with this centre and this steepness.
+    threshold: float = -2.92
+    steepness: float = 4.61
     # The log odds of the scales against the clean reading, and what each sign adds to them.
-    scales: float = -8.85
-    scales_items: float = 12.4
-    scales_misfit: float = 11.9
-    scales_faintness: float = 5.02
-    scales_narrowness: float = 15.8
-    scales_modularity: float = 11.8
+    scales: float = -5.93
+    scales_items: float = 11.9
+    scales_misfit: float = 12.8
+    scales_faintness: float = 5.26
+    scales_narrowness: float = 14.9
+    scales_modularity: float = 10.6
+    scales_salience: float = 1.47
     # The same for the axes.
-    axes: float = -12.1
-    axes_fading: float = 3.32
-    axes_tails: float = 6.3
+    axes: float = -11.8
+    axes_fading: float = 3.35
+    axes_tails: float = 5.87
 
 
 FITTED = Coefficients()
-SCORED = ("gap", "salience", "pairs", "modularity", "cohesion", "imbalance", "gain")
+SCORED = ("eigenvalue_ratio", "salience", "pairs", "modularity", "cohesion", "imbalance", "gain")
 
 
 def marginals(
@@ -73,13 +75,15 @@ def marginals(
     )
 
 
-def joint_law(measures: Measures, allowed: np.ndarray, *, minor_odds: float) -> tuple[Array, Array]:
+def joint_distribution(
+    measures: Measures, allowed: np.ndarray, *, minor_odds: float
+) -> tuple[Array, Array]:
     """Return what the second stage adds to the log evidence of each m, and P(k | m) by rows.
 
-    The law has the `marginals`, and walks down from m, stopping at k with a chance that depends on
-    k alone. So a prior that favours larger m raises the odds of every larger k against every
-    smaller one, and cannot lower the most probable k. It never stops at a k that is not `allowed`,
-    nor at zero unless m is zero.
+    The distribution has the `marginals`, and walks down from m, stopping at k with a chance that
+    depends on k alone. So a prior that favours larger m raises the odds of every larger k against
+    every smaller one, and cannot lower the most probable k. It never stops at a k that is not
+    `allowed`, nor at zero unless m is zero.
     """
     size, tiny = len(allowed), np.finfo(float).tiny
     if not len(measures.detectable):
@@ -101,7 +105,7 @@ def joint_law(measures: Measures, allowed: np.ndarray, *, minor_odds: float) -> 
 
 
 def _as_scales(measures: Measures, by: Coefficients) -> tuple[Array, Array]:
-    """Return both marginals of a law that is proportional to P(m) times the weight of k ≤ m."""
+    """Return P(k) and P(m), where P(k, m) is proportional to P(m) times the weight of k ≤ m."""
     values = measures.structure._asdict() | {"gain": measures.gain}
     scores = sum(getattr(by, name) * values[name] for name in SCORED)
     scores *= np.asarray(measures.sureness)[..., None]
@@ -113,7 +117,7 @@ def _as_scales(measures: Measures, by: Coefficients) -> tuple[Array, Array]:
 
 
 def _as_axes(measures: Measures, by: Coefficients) -> Array:
-    """Return the law of the lesser of m and the number of axes that pass, given that one does."""
+    """Return P(k) for the lesser of m and the number of axes that pass, given that one does."""
     passes = (1 + np.tanh(by.steepness * (measures.gain - by.threshold) / 2)) / 2 + ROUNDING
     at_least = passes * _at_least(measures.detectable)
     return -np.diff(at_least, append=0) / at_least[..., :1]
@@ -121,15 +125,17 @@ def _as_axes(measures: Measures, by: Coefficients) -> Array:
 
 def _shares(measures: Measures, by: Coefficients, minor_odds: float) -> Array:
     """Return the probabilities of the clean, scales and axes readings."""
-    detectable = measures.detectable
+    detectable, structure = measures.detectable, measures.structure
+    best_salience = np.maximum.accumulate(structure.salience, axis=-1)
     misfit = 1 - np.vecdot(detectable, measures.exact)
     for_scales = (
         by.scales
         + by.scales_items * measures.are_items
         + by.scales_misfit * misfit
         + by.scales_faintness * np.vecdot(detectable, measures.faintness)
-        + by.scales_narrowness * np.vecdot(detectable, measures.structure.narrowness)
-        + by.scales_modularity * measures.structure.modularity.max(axis=-1)
+        + by.scales_narrowness * np.vecdot(detectable, structure.narrowness)
+        + by.scales_modularity * structure.modularity.max(axis=-1)
+        + by.scales_salience * np.vecdot(detectable, best_salience)
     )
     # Dimensions fade out if they span many sizes and end in misfit or near the detection limit.
     ends_low = misfit + np.vecdot(detectable, np.exp(measures.faintness))

@@ -38,7 +38,7 @@ class Measures(NamedTuple):
     faintness
         The log of the detection limit, with no more than ample rows, over dimension m's strength.
     gain
-        The log of axis k's held-out gain, over the sampling error √(k/n) of k axes.
+        The log of axis k's held-out gain, over the sampling error of k axes.
     structure
         How much each count looks like scales. It is zero unless the features `may_be_scales`.
     sureness
@@ -80,14 +80,13 @@ def measure(sample: Sample, detection: Detection) -> Measures:
     structure = ScaleStructure(*np.zeros((len(ScaleStructure._fields), top)))
     if may_be_scales:
         structure = scale_structure(as_correlation(noise.root.T @ noise.root)[0], top)
-    sampling_errors = np.sqrt(np.arange(1, top + 1) * (1 / noise.n + 1 / AMPLE_ROWS))
     return Measures(
         np.exp(heights[0] - np.logaddexp(heights[0], log_some)),
         np.exp(heights[1:] - log_some),
         exact,
         spread,
         faintness,
-        np.log((_gains(noise, top) / sampling_errors).clip(NO_GAIN)),
+        _gains(noise, top),
         structure,
         (min(noise.n, MOST_ROWS) * noise.p / USUAL_CELLS) ** CELLS_POWER,
         may_be_scales,
@@ -97,10 +96,11 @@ def measure(sample: Sample, detection: Detection) -> Measures:
 
 
 def _gains(noise: Noise, top: int) -> Array:
-    """Return each axis's gain, which is the fall in the root mean square error of prediction.
+    """Return the log of each axis's gain, over the sampling error √(k/n) of k axes.
 
-    Tied axes share theirs, by the least-squares fit that never rises: the least, over i ≤ k, of
-    the best mean from i to j ≥ k.
+    The gain is the fall in the root mean square error of prediction. Tied axes share theirs, by
+    the least-squares fit that never rises: the least, over i ≤ k, of the best mean from i to j ≥ k.
+    They share the last one's k too, so that they are kept or dropped together.
     """
     start = noise.start
     errors = expected_errors(
@@ -113,4 +113,6 @@ def _gains(noise: Noise, top: int) -> Array:
     spans = counts - counts[:, None] + 1
     means = (roots[:-1, None] - roots[1:]) / spans.clip(1)
     best = np.maximum.accumulate(means[:, ::-1], axis=1)[:, ::-1]
-    return np.min(best, axis=0, where=spans > 0, initial=np.inf)
+    gains = np.min(best, axis=0, where=spans > 0, initial=np.inf)
+    as_good = np.count_nonzero(gains >= gains[:, None], axis=1)
+    return np.log((gains / np.sqrt(as_good * (1 / noise.n + 1 / AMPLE_ROWS))).clip(NO_GAIN))

@@ -1,9 +1,13 @@
 """Find the rows that hold a dimension alone or in pairs, as an odd patient or a duplicate does."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
+from spikefactor.notes import Kind, Note
 from spikefactor.numerics.arrays import Array
 from spikefactor.sample import Sample, has_missing_values, scale_of
+from spikefactor.sample.core import dropping_rows
 
 # A row holds a dimension if it has this share of the scores' sum of squares. Three equal rows have
 # well over that each, so a group of three is seen to have three holders.
@@ -40,3 +44,16 @@ def lone_rows(sample: Sample, score_weights: Array, row_weights: Array) -> list[
 
     is_lone &= betaincc(m / 2, (n - 1 - m) / 2, held.clip(max=1)) * n**2 < FALSE_ALARM
     return np.flatnonzero(holds[is_lone].any(axis=0)).tolist()
+
+
+def without_lone_rows(sample: Sample, notes: Iterable[Note]) -> Sample:
+    """Leave out the rows that a count's notes name, or a fit at k would spend a factor on them."""
+    new = [note for note in notes if note.kind is Kind.STRAY_ROWS and note not in sample.notes]
+    names = [name for note in new for name in note.names]
+    if not names or sample.rows is None:
+        return sample
+    is_lone = np.isin(list(map(str, sample.index)), names)
+    # A label that several rows share does not say which of them is meant.
+    if is_lone.sum() != len(names):
+        return sample
+    return dropping_rows(sample, is_lone, "that hold a dimension alone or in pairs")

@@ -14,7 +14,7 @@ from spikefactor.notes import Note
 from spikefactor.numerics.arrays import DEFAULT_SEED, Array, Seed
 from spikefactor.numerics.threads import blas_threads_for
 from spikefactor.rank.posterior.detectable import detect, log_prior_of
-from spikefactor.rank.posterior.keeping import joint_law
+from spikefactor.rank.posterior.keeping import joint_distribution
 from spikefactor.rank.posterior.level_measures import measure
 from spikefactor.rank.posterior.marginal_likelihood import Evidence
 from spikefactor.rank.posterior.noise import Noise
@@ -158,7 +158,7 @@ def rank_posterior(
 
     answers = {}
     for name, (further, minor) in OTHER_PRIORS.items():
-        lift, keeping = joint_law(measures, allowed, minor_odds=minor)
+        lift, keeping = joint_distribution(measures, allowed, minor_odds=minor)
         tilt = np.arange(len(allowed)) * np.log(further)
         answers[name] = _marginals(log_posterior + lift + tilt, keeping)
     kept, detectable = answers["as given"]

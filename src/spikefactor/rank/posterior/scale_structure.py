@@ -27,7 +27,7 @@ class ScaleStructure(NamedTuple):
 
     Attributes
     ----------
-    gap
+    eigenvalue_ratio
         The log of eigenvalue k over the next, times √k, since later ones crowd together.
     salience
         The mean log of each feature's largest squared loading.
@@ -44,7 +44,7 @@ class ScaleStructure(NamedTuple):
         likely than two to be even by chance.
     """
 
-    gap: Array
+    eigenvalue_ratio: Array
     salience: Array
     narrowness: Array
     pairs: Array
@@ -66,7 +66,7 @@ def scale_structure(correlation: Array, largest_k: int) -> ScaleStructure:
     precision = np.linalg.inv(correlation + RIDGE * identity)
     variances, axes = np.linalg.eigh(correlation - np.diag(1 / precision.diagonal() - RIDGE))
     variances, axes = variances[::-1].clip(NEGLIGIBLE), axes[:, ::-1]
-    gaps = -np.diff(np.log(np.linalg.eigvalsh(correlation)[::-1].clip(LEAST_EIGENVALUE)))
+    log_ratios = -np.diff(np.log(np.linalg.eigvalsh(correlation)[::-1].clip(LEAST_EIGENVALUE)))
     links = (correlation * (identity - as_correlation(precision)[0])).clip(0)
     excess, partners = _beyond_chance(links), links.argmax(axis=1)
     ties = (excess + _beyond_chance(np.square(correlation - identity))) * (1 - identity)
@@ -85,7 +85,7 @@ def scale_structure(correlation: Array, largest_k: int) -> ScaleStructure:
         lengths = members.sum(axis=1)
         variation = lengths.std(axis=1, ddof=min(k - 1, 1)) / lengths.mean()
         levels[k - 1] = (
-            gaps[k - 1] * np.sqrt(k),
+            log_ratios[k - 1] * np.sqrt(k),
             np.log(np.square(pattern).max(axis=1) + NEGLIGIBLE).mean(),
             in_pairs.max(),
             np.sum(in_pairs**4),

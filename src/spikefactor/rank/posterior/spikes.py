@@ -16,14 +16,14 @@ import numpy as np
 
 from spikefactor.numerics.arrays import Array
 
-# π(h) is a Pareto law with this index, from a floor that is a multiple of the detection limit.
+# π(h) is Pareto with this index, from a floor that is a multiple of the detection limit.
 TAIL = 0.5
 # log(1 + h) has a posterior sd near √(2/ν). The rule spans this many on each side of the mode.
 SPAN = 5.5
 NODES, WEIGHTS = np.polynomial.legendre.leggauss(12)
 # The saddlepoint's equation is nearly linear in the form used, and its error enters squared.
 NEWTON_STEPS = 3
-# The logistic law with this slope is within 0.01 of the normal.
+# The logistic distribution with this slope is within 0.01 of the normal.
 PROBIT = 1.7
 
 

@@ -1,7 +1,7 @@
 """The prior on the spikes' strengths h, which learns from the spikes that are there.
 
-With u = log(h / floor) > 0, the spikes share one Gumbel law, cut at zero, whose place and width
-are unknown. So a faint spike is plausible among faint ones, and suspect among strong ones.
+With u = log(h / floor) > 0, the spikes share one Gumbel distribution, cut at zero, whose place and
+width are unknown. So a faint spike is plausible among faint ones, and suspect among strong ones.
 """
 
 import numpy as np
@@ -9,10 +9,10 @@ import numpy as np
 from spikefactor.numerics.arrays import Array
 from spikefactor.rank.posterior.spikes import TAIL, Spikes
 
-# The law's mode, from below the floor to 150 times it, with an exponential prior of this rate.
+# Its mode, from below the floor to 150 times it, with an exponential prior of this rate.
 PLACES = np.arange(-0.5, 5.1, 0.25)
 PLACE_RATE = 0.5
-# The law's rate, with equal chances: spikes of all sizes, or spikes of much the same size.
+# Its rate, with equal chances: spikes of all sizes, or spikes of much the same size.
 RATES = np.array([1.0, 3.0])
 
 
@@ -23,7 +23,7 @@ def place_chances() -> Array:
 
 
 def log_pooling(spikes: Spikes, floor: Array) -> Array:
-    """Return the log Bayes factor of this prior against the Pareto law behind `spikes`."""
+    """Return the log Bayes factor of this prior against the Pareto distribution behind `spikes`."""
     rate, place = RATES[:, None, None, None, None], PLACES[:, None, None, None]
     size = np.log(spikes.strength / floor[:, None, None])
     score = rate * (size - place)

@@ -43,7 +43,7 @@ def _unequal_noise(sample: Sample, _: RankPosterior | None) -> str | None:
     """Test the variances that are left once the spiked model's own spikes are removed.
 
     Under equal noise, feature i keeps σ²P_ii, where P projects off the spikes, with a relative
-    variance of (kurtosis − 1)/n. The χ² law has fewer than p degrees of freedom, since these
+    variance of (kurtosis − 1)/n. The χ² test has fewer than p degrees of freedom, since these
     residuals are dependent.
     """
     from scipy.special import chdtrc
@@ -78,7 +78,7 @@ def _kurtosis(rows: Array) -> float:
 def _heavy_tails(sample: Sample, _: RankPosterior | None) -> str | None:
     """Compare the spread of the rows' mean squares q with that of Gaussian rows.
 
-    An elliptical law has E q² = (1 + κ)(1 + 2 tr R²/p²), and its correlations have 1 + κ times
+    Elliptical rows have E q² = (1 + κ)(1 + 2 tr R²/p²), and their correlations have 1 + κ times
     their Gaussian sampling variance.
     """
     from scipy.special import ndtri
@@ -97,7 +97,7 @@ def _heavy_tails(sample: Sample, _: RankPosterior | None) -> str | None:
 
 
 def _centred_rows(sample: Sample) -> Array | None:
-    """Return centred rows, or None if there are none or the estimator allows for their law."""
+    """Return centred rows, or None if there are none or the estimator allows for their tails."""
     if sample.rows is None or sample.estimator != "pearson":
         return None
     step = min(sample.rows.size // MOST_VALUES, sample.n_obs // FEWEST_ROWS_CHECKED)

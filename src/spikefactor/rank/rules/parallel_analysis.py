@@ -34,7 +34,7 @@ LEVEL = 0.05
 CLOSE_LEVELS = (0.01, 0.15)
 # NEST starts with this share of the budget, or else the fewest draws that show a spread.
 FIRST_SHARE, FEWEST_FIRST_DRAWS = 0.1, 4
-# The Tracy-Widom law's 95% quantile, and a value that it passes less than once in a thousand times.
+# The Tracy-Widom 95% quantile, and a value that is passed less than once in a thousand times.
 TRACY_WIDOM_95, CLEAR_OF_EDGE = 0.98, 4.0
 # One factor is identified by this many features.
 FEWEST_FOR_ONE_FACTOR = 3

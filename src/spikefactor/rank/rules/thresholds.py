@@ -50,7 +50,7 @@ def gavish_donoho(sample: Sample, options: Options) -> Choice:
 
 
 def kritchman_nadler(sample: Sample, options: Options) -> Choice:
-    """Test each eigenvalue in turn against the Tracy-Widom law (Kritchman and Nadler 2008).
+    """Test each eigenvalue in turn against a Tracy-Widom quantile (Kritchman and Nadler 2008).
 
     ℓ_j is a spike if it exceeds σ²_j (μ + sσ), where μ and σ are those of p − j features, and
     σ²_j is the noise variance given j spikes.

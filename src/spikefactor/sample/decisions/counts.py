@@ -11,7 +11,7 @@ FEWEST_GENES = 100
 GLANCE = 500
 # Items of one scale share their highest value. Genes do not, beyond this share of them.
 SHARED_CEILING = 0.25
-# Counts vary at least as a Poisson law does, by their mean. This allows for chance.
+# Counts vary at least as a Poisson distribution does, by their mean. This allows for chance.
 LEAST_DISPERSION = 0.8
 # Genes' means differ at least by this factor between the deciles, unless many counts are zero.
 LEAST_SPREAD = 2.0

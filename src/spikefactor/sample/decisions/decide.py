@@ -29,7 +29,7 @@ LATENT_NOTE = Note(
 )
 TAILS_NOTE = Note(
     Kind.HEAVY_TAILS,
-    "The tails are heavy, so the rows are weighted by a Student-t law. Pass "
+    "The tails are heavy, so the rows are weighted by a Student-t distribution. Pass "
     'estimator="pearson" to weigh them equally.',
 )
 
