@@ -50,7 +50,7 @@ def without_lone_rows(sample: Sample, notes: Iterable[Note]) -> Sample:
     """Leave out the rows that a count's notes name, or a fit at k would spend a factor on them."""
     new = [note for note in notes if note.kind is Kind.STRAY_ROWS and note not in sample.notes]
     names = [name for note in new for name in note.names]
-    if not names or sample.rows is None:
+    if not names or sample.index is None:
         return sample
     is_lone = np.isin(list(map(str, sample.index)), names)
     # A label that several rows share does not say which of them is meant.
