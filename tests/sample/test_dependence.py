@@ -176,3 +176,12 @@ def test_only_the_items_of_a_whole_numbered_total_are_named():
     items = (1.5 * rows).round().clip(-3, 3).set_axis(list("abcdefghijkl"), axis=1)
     with pytest.raises(DataError, match=r"collinear: b, c, d, total\."):
         sf.fit_factors(items.assign(total=items.b + items.c + items.d), 2)
+
+
+@pytest.mark.parametrize("total", ["sum", "mean"])
+def test_totals_are_named_though_no_row_is_complete(total):
+    rows = simulate_factor(400, simple_structure(80, 8, 0.6), random_seed=0).rows
+    items = rows.round().mask(np.random.default_rng(0).random(rows.shape) < 0.07)
+    totals = {f"scale{j}": items.iloc[:, 10 * j : 10 * j + 10].agg(total, axis=1) for j in (0, 3)}
+    assert dependent_features(Sample.from_rows(items)) == ()
+    assert dependent_features(Sample.from_rows(items.assign(**totals))) == tuple(totals)

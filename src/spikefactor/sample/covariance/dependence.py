@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from spikefactor.numerics.arrays import Array
+from spikefactor.numerics.covariance.moments import Moments
 from spikefactor.numerics.linalg.gram import column_squares
 from spikefactor.numerics.linalg.roots import SINGULAR, as_correlation, matrix_root
 from spikefactor.sample.table import Table
@@ -28,6 +29,9 @@ EQUAL_WEIGHTS = 0.1
 APART, FAINT = 5.0, 0.01
 # A column is rare if less than this share of rows differ from the rest, among this many features.
 RARE, MANY_FEATURES = 0.02, 50
+# Pairwise correlations blur a relation by about this share of a variance. A total is then sought
+# among so many columns, in a table of at most so many.
+SLIGHT, MOST_NEIGHBOURS, MOST_SEARCHED = 0.1, 25, 400
 
 
 class Dependence(NamedTuple):
@@ -53,16 +57,39 @@ def dependence_in_rows(table: Table) -> Dependence:
         return found
     # Filling in the means keeps a relation whose columns are missing together.
     filled = _of_complete(np.where(np.isnan(values), np.nanmean(values, axis=0), values), values)
-    if found is None or filled.is_by_design:
+    if filled.is_by_design or (found is None and filled.columns):
         return filled
-    if found.is_by_design:
-        return found
+    if found is None:
+        return _among_neighbours(values, ~table.few_valued)
     # A few complete rows of discrete items can be dependent by chance, so ask all that can tell.
-    columns = np.array(found.columns)
+    return found if found.is_by_design else _among(values, np.array(found.columns))
+
+
+def _among(values: Array, columns: np.ndarray) -> Dependence:
+    """Return the relations among some columns, from the rows that have all of them."""
     involved = values[:, columns]
-    found = _of_complete(involved[~np.isnan(involved).any(axis=1)], involved)
-    related, redundant = (tuple(columns[list(each)].tolist()) for each in found[:2])
-    return Dependence(related, redundant)
+    rows = involved[~np.isnan(involved).any(axis=1)]
+    found = _of_complete(rows, involved) if len(rows) > len(columns) + 1 else Dependence()
+    return Dependence(*(tuple(columns[list(each)].tolist()) for each in found[:2]))
+
+
+def _among_neighbours(values: Array, may_be_total: np.ndarray) -> Dependence:
+    """Find totals where too few rows are complete, each among the columns that best predict it."""
+    if values.shape[1] > MOST_SEARCHED or not may_be_total.any():
+        return Dependence()
+    correlation = np.nan_to_num(as_correlation(Moments.of(values, None).covariance())[0])
+    eigenvalues, vectors = np.linalg.eigh(correlation)
+    precision = vectors / eigenvalues.clip(SLIGHT) @ vectors.T
+    columns, redundant = set[int](), set[int]()
+    for total in np.flatnonzero(may_be_total & (1 / precision.diagonal() < 2 * SLIGHT)):
+        neighbours = np.argsort(-np.abs(precision[total]))[:MOST_NEIGHBOURS]
+        # Take no more of them than leave two complete rows for each.
+        complete = np.isfinite(values[:, neighbours]).cumprod(axis=1).sum(axis=0)
+        neighbours = neighbours[complete > 2 * np.arange(1, len(neighbours) + 1)]
+        if total in neighbours and total in (found := _among(values, np.sort(neighbours))).columns:
+            columns.update(found.columns)
+            redundant.update(found.redundant)
+    return Dependence(tuple(sorted(columns)), tuple(sorted(redundant)))
 
 
 def _of_complete(rows: Array, values: Array) -> Dependence:
