@@ -20,6 +20,7 @@ from spikefactor.errors import DataError, list_names
 from spikefactor.factor.fitting import require_identified
 from spikefactor.factor.key import Key, key_signs
 from spikefactor.factor.labels import BETWEEN_FACTORS, PATTERN, factor_names
+from spikefactor.models.confirmatory.design import item_directions
 from spikefactor.models.exploratory import reported, surplus_notes
 from spikefactor.models.gibbs.copula_draws import copula_sampler
 from spikefactor.models.margins import (
@@ -43,7 +44,6 @@ from spikefactor.suitability import require
 SLOPE_SD = 10.0
 # Stands for an infinite cutpoint, whose gradient would be undefined.
 FAR = 1e3
-TINY = 1e-12
 # The correlations of a factor with one feature are not identified, nor a lone factor with two.
 FEWEST_FEATURES, FEWEST_FEATURES_ALONE = 2, 3
 
@@ -87,8 +87,8 @@ def copula(data: Data, k: int | None = None, *, pattern: Key | None = None) -> p
     design = np.ones((sample.n_obs, 1))
     design = design if table.design is None else np.hstack([design, table.design])
     scores = mean_between(*latent_bounds(levels, cutpoints))
-    unit = unit_columns(scores)
-    anchors = None if signs is None else _anchors(signs.to_numpy(), unit)
+    ranked = _as_sample(unit_columns(scores), sample)
+    directions = None if signs is None else item_directions(signs.to_numpy(), [ranked])
 
     coords = {"obs": row_labels(sample), "feature": sample.features, "factor": factors}
     with pm.Model(coords=coords) as model:
@@ -96,12 +96,9 @@ def copula(data: Data, k: int | None = None, *, pattern: Key | None = None) -> p
         pm.Data("design", design)
         pm.Data("cutpoints", cutpoints)
         pm.Data("observed_levels", levels, dims=("obs", "feature"))
-        _add_variables(model, anchors, is_weighted=not np.allclose(weights, 1))
-    notes = (
-        *sample.notes,
-        *(() if pattern else surplus_notes(_as_sample(unit, sample), len(factors))),
-    )
-    sampler = copula_sampler(scores, len(factors), anchors)
+        _add_variables(model, directions, is_weighted=not np.allclose(weights, 1))
+    notes = (*sample.notes, *(() if pattern else surplus_notes(ranked, len(factors))))
+    sampler = copula_sampler(scores, len(factors), directions)
     reading = preprocessing_of(sample, standardize=True, copula=True)
     write_settings(
         model, Settings("copula", "ranks", True, notes, sampler=sampler, preprocessing=reading)
@@ -132,21 +129,7 @@ def _named_features(
     return (sample if named.all() else sample.drop(list(signs.index[~named]))), signs[named]
 
 
-def _anchors(signs: Array, scores: Array) -> Array:
-    """Return the first principal axis of each factor's features, in the direction of their key.
-
-    Draws take their signs from it. The key itself would leave them to chance if half of a factor's
-    features were reversed but not marked so.
-    """
-    anchors = np.zeros(signs.shape)
-    for anchor, key in zip(anchors.T, signs.T, strict=True):
-        axis = np.linalg.svd(scores[:, key != 0], full_matrices=False).Vh[0]
-        # A free loading is marked by an anchor that is not zero.
-        anchor[key != 0] = np.copysign(np.abs(axis).clip(TINY), axis * (axis @ key[key != 0]))
-    return anchors
-
-
-def _add_variables(model: pm.Model, anchors: Array | None, *, is_weighted: bool) -> None:
+def _add_variables(model: pm.Model, directions: Array | None, *, is_weighted: bool) -> None:
     """Write the model of `gibbs.conjugate`, with a score for each row and ordered-probit cells."""
     p, k = len(model.coords["feature"]), len(model.coords["factor"])
     scales = pm.Data("loading_scales", np.full(p, loading_scale(p)), dims="feature")
@@ -157,10 +140,10 @@ def _add_variables(model: pm.Model, anchors: Array | None, *, is_weighted: bool)
     slopes = pm.Normal("raw_slopes", 0, SLOPE_SD, shape=(p, datum(model, "design").shape[1]))
     means, variances = design @ slopes.T, noise
     if k:
-        if anchors is None:
+        if directions is None:
             loadings = shown = MatrixT("raw_loadings", scales, k, dims=PATTERN)
         else:
-            loadings, shown = _patterned_loadings(model, scales, anchors)
+            loadings, shown = _patterned_loadings(model, scales, directions)
         means += pm.Normal("raw_scores", dims=("obs", "factor")) @ loadings.T
         variances = noise + (loadings**2).sum(axis=1)
         reported("loadings", shown / pt.sqrt(variances)[:, None], PATTERN)
@@ -181,13 +164,13 @@ def _add_variables(model: pm.Model, anchors: Array | None, *, is_weighted: bool)
     )
 
 
-def _patterned_loadings(model: pm.Model, scales: Any, anchors: Array) -> tuple[Any, Any]:
+def _patterned_loadings(model: pm.Model, scales: Any, directions: Array) -> tuple[Any, Any]:
     """Add the factors' correlations. Return the loadings on uncorrelated factors, and on those."""
-    free, k = np.nonzero(anchors), anchors.shape[1]
-    raw = pt.zeros(anchors.shape)[free].set(pm.Normal("free_loadings", 0, scales[free[0]]))
+    free, k = np.nonzero(directions), directions.shape[1]
+    raw = pt.zeros(directions.shape)[free].set(pm.Normal("free_loadings", 0, scales[free[0]]))
     precision = pm.Wishart("raw_precision", int(LOADING_DF) + k - 1, scale_chol=np.eye(k))
     root = pt.transpose(pt.linalg.inv(pt.linalg.cholesky(precision)))
-    lengths = pt.sqrt((root**2).sum(axis=1)) * pt.where((raw * anchors).sum(axis=0) < 0, -1, 1)
+    lengths = pt.sqrt((root**2).sum(axis=1)) * pt.where((raw * directions).sum(axis=0) < 0, -1, 1)
     model.add_coord("factor_bis", model.coords["factor"])
     reported("factor_correlation", root @ root.T / pt.outer(lengths, lengths), BETWEEN_FACTORS)
     return raw @ root, raw * lengths

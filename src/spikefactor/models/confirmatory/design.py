@@ -181,7 +181,7 @@ def design_of(
         )
     directions = signs.to_numpy(float)
     # Given variances ask for priors that owe nothing to the data.
-    directions = _directions(directions, parts) if priors.variances is None else directions
+    directions = item_directions(directions, parts) if priors.variances is None else directions
     if len(against := signs.index[(directions != signs).any(axis=1)]):
         text = (
             f"These items run against the rest of their factor: {list_names(against)}. If they are "
@@ -212,7 +212,7 @@ def _prior_sd(name: str, value: Any) -> float:
     return float(value)
 
 
-def _directions(signs: Array, parts: list[Sample]) -> Array:
+def item_directions(signs: Array, parts: list[Sample]) -> Array:
     """Return the pattern's signs, reversed where an item clearly runs against its factor.
 
     A factor is read off the first principal axis of its items, and points as most of them do.

@@ -24,8 +24,8 @@ MOST_SWEEPS, SECONDS_PER_DRAW = 8, 0.005
 START_LOADING = 0.5
 
 
-def copula_sampler(scores: Array, k: int, anchors: Array | None) -> OwnSampler:
-    """Return the Gibbs sampler of a model whose free loadings have `anchors` that are not zero.
+def copula_sampler(scores: Array, k: int, directions: Array | None) -> OwnSampler:
+    """Return the Gibbs sampler of a model, whose pattern has the signs `directions` if it has one.
 
     Where a feature's normal `scores` hold the share ρ of its latent variance, the chain's memory
     lasts about 1/ρ² sweeps. So that many make one draw.
@@ -34,13 +34,13 @@ def copula_sampler(scores: Array, k: int, anchors: Array | None) -> OwnSampler:
     seconds = sweep_seconds(n, p, k)
     wanted = min(float(scores.var(axis=0).min()) ** -2, MOST_SWEEPS, SECONDS_PER_DRAW / seconds)
     sweeps = max(round(wanted), 1)
-    return sampler_of(partial(_draw, anchors=anchors, sweeps=sweeps), sweeps * seconds, p * k)
+    return sampler_of(partial(_draw, directions=directions, sweeps=sweeps), sweeps * seconds, p * k)
 
 
 def _draw(
     model: pm.Model,
     *,
-    anchors: Array | None,
+    directions: Array | None,
     sweeps: int,
     chains: int,
     draws: int,
@@ -56,44 +56,43 @@ def _draw(
         np.array((it - origin).T, single, order="C") for it in (lower, upper, scores)
     )
     cells = Cells(low, high, middle, weights, datum(model, "design").T, np.flatnonzero(is_binary))
-    prior = prior_of(model, None if anchors is None else anchors != 0)
-    start = _start(scores * np.sqrt(weights)[:, None], anchors, len(prior.precisions))
+    prior = prior_of(model, None if directions is None else directions != 0)
+    start = _start(scores * np.sqrt(weights)[:, None], directions, len(prior.precisions))
 
     def chain(_number: int, rng: np.random.Generator) -> Iterator[dict[str, Array]]:
         latent = LatentChain(cells, prior, initial_state(*start, prior, weights.sum(), rng), rng)
         while True:
             for _ in range(sweeps):
                 latent.sweep()
-            yield _variables(latent.state, anchors) | {"raw_slopes": latent.slopes}
+            yield _variables(latent.state, directions) | {"raw_slopes": latent.slopes}
 
     return run_chains(chain, chains, draws, tune, rng)
 
 
-def _start(scores: Array, anchors: Array | None, k: int) -> tuple[Array, Array]:
+def _start(scores: Array, directions: Array | None, k: int) -> tuple[Array, Array]:
     """Return rough loadings and uniquenesses, from the normal scores or from the pattern."""
-    if anchors is not None:
-        loadings = START_LOADING * anchors * np.sqrt(np.count_nonzero(anchors, axis=0))
-        return loadings, np.full(len(anchors), 1 - START_LOADING**2)
+    if directions is not None:
+        return START_LOADING * directions, np.full(len(directions), 1 - START_LOADING**2)
     return fit_ml(short_root(unit_columns(scores)), k)[:2]
 
 
-def _variables(state: State, anchors: Array | None) -> dict[str, Array]:
+def _variables(state: State, directions: Array | None) -> dict[str, Array]:
     """Return the graph's free variables, and the parameters of latent features of variance one."""
     raw, loadings = state.loadings.T, orthogonal_loadings(state)
     variances = state.noise + np.vecdot(loadings, loadings)
     named = {"noise": state.noise, "uniquenesses": state.noise / variances}
     if not raw.size:
         return named
-    if anchors is None:
+    if directions is None:
         return named | {
             "loadings": loadings / np.sqrt(variances)[:, None],
             "raw_loadings": loadings,
         }
     covariance = np.linalg.inv(state.precision)
-    lengths = np.copysign(np.sqrt(covariance.diagonal()), np.vecdot(raw.T, anchors.T))
+    lengths = np.copysign(np.sqrt(covariance.diagonal()), np.vecdot(raw.T, directions.T))
     return named | {
         "loadings": raw * lengths / np.sqrt(variances)[:, None],
         "factor_correlation": covariance / np.outer(lengths, lengths),
-        "free_loadings": raw[anchors != 0],
+        "free_loadings": raw[directions != 0],
         "raw_precision": state.precision,
     }
