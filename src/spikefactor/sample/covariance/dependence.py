@@ -70,7 +70,8 @@ def _among(values: Array, columns: np.ndarray) -> Dependence:
     involved = values[:, columns]
     rows = involved[~np.isnan(involved).any(axis=1)]
     found = _of_complete(rows, involved) if len(rows) > len(columns) + 1 else Dependence()
-    return Dependence(*(tuple(columns[list(each)].tolist()) for each in found[:2]))
+    related, redundant = (tuple(columns[list(each)].tolist()) for each in found[:2])
+    return Dependence(related, redundant)
 
 
 def _among_neighbours(values: Array, may_be_total: np.ndarray) -> Dependence:
