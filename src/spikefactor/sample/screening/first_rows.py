@@ -41,7 +41,7 @@ class Contrast(NamedTuple):
     """A row's numbers, and the signs that it is unlike the rows below it.
 
     It `is_apart` if many of its numbers lie past the end of the items' scale, or further from
-    their column than that column's range.
+    their column than that column's range, and occur in no other row.
     """
 
     numbers: Array
@@ -122,8 +122,8 @@ def _contrast(values: Array, row: int, start: int) -> Contrast | None:
     low, high = np.nanmin(below, axis=0), np.nanmax(below, axis=0)
     outside = np.maximum(low - numbers, numbers - high)
     is_closed = (below == np.where(numbers < low, low, high)).sum(axis=0) >= CROWDED
-    is_closed &= ~np.isin(numbers, below)
-    n_apart = np.count_nonzero(outside > np.where(is_closed, 0, high - low))
+    is_outside = outside > np.where(is_closed, 0, high - low)
+    n_apart = np.count_nonzero(is_outside & ~np.isin(numbers, below))
     # One or two cells are no sign: a time may start at 0, and a weight at 1.
     many = max(min(FEWEST_ROWS, len(numbers)), len(numbers) / 4)
     decimals = decimal_places(below)

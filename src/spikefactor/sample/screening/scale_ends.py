@@ -24,6 +24,8 @@ LARGEST_CORRELATION = 0.95
 CERTAIN, DOUBTFUL = 7, 5.5
 # A scale that starts at -1 ends at 1. Below any longer one, -1 has these log odds of being a code.
 UNUSUAL_START = 5
+# The only long scale that is judged: a slider from 0 to 100, with -1 where nobody moved it.
+CODED_SLIDER = (-1, 100)
 
 
 def false_ends(table: Table) -> Iterator[Finding]:
@@ -36,7 +38,7 @@ def false_ends(table: Table) -> Iterator[Finding]:
     for first, last in sorted(scales, key=lambda scale: (scale[0] - scale[1], scale)):
         # Items that lack one of the ends share the scale too.
         forms = (first, last), (first + 1, last), (first, last - 1)
-        is_scale = 2 <= last - first <= MOST_CATEGORIES or (first == -1 and last > 1)
+        is_scale = 2 <= last - first <= MOST_CATEGORIES or (first, last) == CODED_SLIDER
         if is_scale and (first, last) in ranges.values():
             items = [j for j, own in ranges.items() if own in forms]
             if len(items) >= FEWEST_ITEMS:
