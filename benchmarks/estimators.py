@@ -1,4 +1,4 @@
-"""Polychoric correlations and the covariance with gaps, against lavaan's lavCor and psych."""
+"""Polychoric correlations and the covariance with missing values, against lavaan and psych."""
 
 import argparse
 from pathlib import Path
@@ -69,7 +69,7 @@ def main():
     )
     print_table(
         [compare(name, frame, "pearson", WITH_GAPS) for name, frame in gaps.items()],
-        title="Maximum-likelihood covariance with gaps (differences are from lavaan)",
+        title="Maximum-likelihood covariance with missing values (differences are from lavaan)",
     )
 
 
