@@ -9,8 +9,8 @@ from spikefactor.robustness.checks.decomposition import (
     TINY,
     largest,
 )
-from spikefactor.robustness.checks.mixtures import strongest_path
 from spikefactor.robustness.checks.replicates import Measurement, Specimen
+from spikefactor.robustness.checks.score_mixtures import strongest_path
 
 # A factor needs three features to be identified, so its third largest loading is its size.
 FEATURES_OF_A_FACTOR = 3

@@ -11,8 +11,8 @@ from spikefactor.robustness.checks.decomposition import (
     Decomposition,
     largest,
 )
-from spikefactor.robustness.checks.mixtures import fit_curve
 from spikefactor.robustness.checks.replicates import Measurement, Specimen
+from spikefactor.robustness.checks.score_mixtures import fit_curve
 from spikefactor.robustness.checks.subgroups import clusters, latent_classes, populations
 
 # Quadratic terms grow with the square of the axes, so only the leading ones get them.

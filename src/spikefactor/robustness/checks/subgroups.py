@@ -9,8 +9,8 @@ from scipy.special import expit
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.linalg.gram import unit_columns
 from spikefactor.robustness.checks.decomposition import TINY
-from spikefactor.robustness.checks.mixtures import MIXTURE_STEPS, fit_classes
 from spikefactor.robustness.checks.replicates import Measurement, Specimen
+from spikefactor.robustness.checks.score_mixtures import MIXTURE_STEPS, fit_classes
 
 # Two-means settles within this many steps wherever there are groups to find.
 SEARCH_STEPS = 8
