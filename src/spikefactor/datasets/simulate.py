@@ -174,7 +174,7 @@ def simulate_factor(
     minor_loadings
         Loadings on further, uncorrelated factors that the truth does not count.
     distribution
-        The law of each factor and each error: "normal", "skewed" or "uniform".
+        The distribution of each factor and each error: "normal", "skewed" or "uniform".
     df
         If given, each row is rescaled so that normal rows become multivariate Student-t rows
         with these degrees of freedom and the same covariance.

@@ -51,8 +51,8 @@ def bures_distance(a: ArrayLike, b: ArrayLike) -> float:
 def gelbrich_distance(mean_a: ArrayLike, a: ArrayLike, mean_b: ArrayLike, b: ArrayLike) -> float:
     """Return (‖μ_a − μ_b‖² + d²(A, B))^½, for two means and covariances.
 
-    This is the 2-Wasserstein distance between two elliptical laws with one generator, and a lower
-    bound on it for any two laws (Gelbrich 1990).
+    This is the 2-Wasserstein distance between two elliptical distributions with one generator, and
+    a lower bound on it for any two distributions (Gelbrich 1990).
 
     Examples
     --------

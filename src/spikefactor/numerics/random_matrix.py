@@ -1,4 +1,4 @@
-"""Laws of the eigenvalues of Gaussian samples, and draws from them at a cost free of N."""
+"""Distributions of the eigenvalues of Gaussian samples, and draws from them at a cost free of N."""
 
 from functools import lru_cache
 
@@ -7,7 +7,7 @@ import numpy as np
 from spikefactor.numerics.arrays import Array
 
 # From these sizes on, the tridiagonal model of a null correlation spectrum is closer to the
-# exact law than a few hundred exact draws would be, and far cheaper.
+# exact distribution than a few hundred exact draws would be, and far cheaper.
 TRIDIAGONAL_FEATURES, TRIDIAGONAL_DOF = 80, 30
 # Entries of a stack of random matrices that is held at once. It fits a processor's cache.
 STACK_ENTRIES = 100_000

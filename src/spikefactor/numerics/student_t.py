@@ -1,8 +1,8 @@
-"""The multivariate Student-t law as a function of each row's Mahalanobis distance.
+"""The multivariate Student-t distribution as a function of each row's Mahalanobis distance.
 
 A row with m observed values at squared distance d has, beside ½ log|Σ|, the loss
 ½(ν + m) log(1 + d/ν) + ½ m log(πν) + log Γ(ν/2) − log Γ((ν + m)/2), and EM gives it the weight
-(ν + m)/(ν + d) (Lange, Little and Taylor 1989). An infinite ν is the Gaussian law.
+(ν + m)/(ν + d) (Lange, Little and Taylor 1989). An infinite ν is the Gaussian distribution.
 
 The first three functions use only what Numba can compile, since the models' kernels call them.
 """
@@ -14,7 +14,7 @@ import numpy as np
 
 from spikefactor.numerics.arrays import Array
 
-# A covariance needs ν > 2. At the upper bound the law cannot be told from the Gaussian.
+# A covariance needs ν > 2. At the upper bound the distribution cannot be told from the Gaussian.
 LOWEST_DF, HIGHEST_DF = 2.1, 1000.0
 STARTING_DF = 8.0
 # The spacing, in log ν, of the three points through which the search draws its parabola.

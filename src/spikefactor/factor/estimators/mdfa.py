@@ -32,7 +32,7 @@ from spikefactor.numerics.optimize.lbfgs import TOLERANCE, Local, minimize
 LOOSENING_FEATURES = 25
 # A step costs the cube of the root's rows. Past this many the tolerance grows with this power of
 # them too, but only to this share of 1/n for each feature. The last step, which is not checked,
-# then leaves the estimates within about a hundredth of a standard error.
+# then leaves the estimates within about a tenth of a standard error.
 LOOSENING_ROWS, LOOSENING_POWER, LOOSEST = 250, 6, 0.05
 # A root with p rows does not show n, which is taken to be this many times p.
 ROWS_PER_FEATURE = 10

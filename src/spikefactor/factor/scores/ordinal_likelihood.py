@@ -32,7 +32,7 @@ def filtered_factors(
 ) -> tuple[Array, Array, Array]:
     """Return each row's log-probability, and the mean and covariance of its factors.
 
-    In assumed density filtering (Minka 2001) the items are taken in turn, and the factors' law
+    Assumed density filtering (Minka 2001) takes the items in turn, and the factors' posterior
     given those so far is replaced by the normal one with its moments. Equal bounds are a
     continuous value, which adds its density, and NaN is a missing value.
     """

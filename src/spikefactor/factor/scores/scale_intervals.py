@@ -1,6 +1,6 @@
 """Intervals for alpha and omega, from each row's influence on the items' covariance S.
 
-They need no normal law, and allow for missing values, weights and clusters as the sample does.
+They need no normality, and allow for missing values, weights and clusters as the sample does.
 """
 
 from statistics import NormalDist

@@ -1,7 +1,7 @@
 """Log-densities of Σ = ΛΛᵀ + diag(u), each returned with its gradient.
 
 They take plain arrays of any shape, so Numba compiles each once and keeps it on disk. None forms
-a p x p matrix. Woodbury's identity and the Student-t law are compiled from `numerics`, whose
+a p x p matrix. Woodbury's identity and the Student-t density are compiled from `numerics`, whose
 notation this is.
 """
 
@@ -71,7 +71,7 @@ def row_densities(
 ) -> tuple[Array, Any]:
     """Return each row's log-density under ΛΦΛᵀ + diag(u), and what its gradient is made of.
 
-    The law is Student's t with that scatter, or the Gaussian where ν is infinite. `mean` has one
+    Rows are Student-t with that scatter, or Gaussian where ν is infinite. `mean` has one
     row for all, one for each, or none for zero. An empty Φ is the identity. The arguments after ν
     are `Statistics`.
     """
@@ -194,7 +194,7 @@ def row_terms(
 
 @compiled
 def matrix_t(loadings: Array, scales: Array, df: float) -> tuple[float, Array]:
-    """Return the log-density of the matrix t law, and its gradient.
+    """Return the log-density of the matrix t distribution, and its gradient.
 
     With D = diag(scales) it is proportional to |I + ΛᵀD⁻²Λ|^(−(ν + p + k − 1)/2).
     """

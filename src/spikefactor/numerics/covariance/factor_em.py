@@ -73,7 +73,7 @@ class FactorEM:
         return terms.sum(axis=0, keepdims=True) if self.seen is None else self.seen.T @ terms
 
     def expect(self, structure: Structure) -> Factors:
-        """Return the factors' law given each row, by Woodbury's identity."""
+        """Return the factors' distribution given each row, by Woodbury's identity."""
         mean, loadings, noise, _ = structure
         scores, spread, distances = self._rows.given(loadings, noise, mean)
         spread = spread if self.seen is None else spread[self._rows.pattern_of]

@@ -31,7 +31,7 @@ def limit_influence(
 ) -> Influence:
     """Return the influence on a Gaussian or Student-t covariance, with any missing values.
 
-    Under an elliptical law a row with weight u and m values moves the scatter's shape by
+    Under an elliptical distribution a row with weight u and m values moves the scatter's shape by
     u xxᵀ (ν + m + 2)/(ν + m) (Tyler 1983). Its effect on the overall scale is found apart.
     `is_full` marks the full likelihood's estimate, against one that a factor structure guided.
     """

@@ -1,4 +1,4 @@
-"""The Gaussian law of each row's missing values given the others, under a full covariance.
+"""The Gaussian distribution of each row's missing values given the others, under a full covariance.
 
 With K the inverse covariance, and x a centred row with zeros at the missing positions G, the values
 there have covariance (K_GG)⁻¹ and mean −(K_GG)⁻¹ (Kx)_G. So a row costs an inverse the size of G,

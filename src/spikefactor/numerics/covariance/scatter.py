@@ -74,7 +74,7 @@ def fit_scatter(
     full: bool | None = None,
     start: Start | None = None,
 ) -> Scatter:
-    """Fit a Gaussian or Student-t law.
+    """Fit a Gaussian or Student-t distribution.
 
     `full` says whether to try the full likelihood. By default that is done where it is likely to
     have a maximum and is affordable. `start` gives a structure of the rows, standardised by their

@@ -1,4 +1,4 @@
-"""The covariance of a multivariate Student-t law, which gives outlying rows less weight."""
+"""The covariance of a multivariate Student-t, which gives outlying rows less weight."""
 
 import math
 from dataclasses import replace
@@ -16,7 +16,7 @@ INFLUENTIAL_ROWS_NAMED = 5
 
 
 def student(table: Table, gaps: str) -> Estimate:
-    """Estimate the covariance of a multivariate Student-t law, and name its influential rows."""
+    """Estimate the covariance of a multivariate Student-t, and name its influential rows."""
     if gaps == "pairwise":
         raise DataError('A Student-t estimate weighs whole rows. Leave out gaps="pairwise".')
     estimate = by_likelihood(table, gaps, student=True)

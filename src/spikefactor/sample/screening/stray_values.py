@@ -158,7 +158,7 @@ def _expected_counts(values: Array, code: float) -> tuple[float, float]:
     """Return how many values the tail of these would put between them and a code, and at it.
 
     The tail is geometric, with a rate r that is only as sure as its k values make it. So the
-    share of it beyond a distance d is (1 + rd/k)^−k, as in Lomax's law.
+    share of it beyond a distance d is (1 + rd/k)^−k, as in Lomax's distribution.
     """
     values = np.sort(values[values == values])
     threshold = min(values[-TAIL_VALUES:][0], values[values < values[-1]].max(initial=values[0]))
