@@ -55,7 +55,7 @@ def clusters(table: Specimen) -> Measurement:
     """Measure the deepest valley in the density of the scores along any direction.
 
     The depth is 1 − √(valley/peak) for the lower of its two peaks, less a margin for chance, so
-    that a few rows make no peak.
+    that a few rows make no peak. The steps of one or two coarse features are no valley.
     """
     fit = table.ranks
     scores = fit.scores[:, : table.k + 1]
@@ -80,13 +80,15 @@ def clusters(table: Specimen) -> Measurement:
     fewer = np.flatnonzero(is_above == (is_above.mean() < 0.5))
     shown = heights[best] > 0
     density = heights[best, shown] ** 2 / (2 * np.sqrt(np.pi) * BANDWIDTH * n)
+    features = fit.leading_features(directions[:, best])
     return Measurement(
         max(0.0, depths[best, valley]),
         centres[shown],
         density,
-        fit.leading_features(directions[:, best]),
+        features,
         fewer,
         "clusters" if len(fewer) >= SMALLEST_CLUSTER * n else "subgroup",
+        is_clear=len(features) > 2 or not (table.categories or table.floor),
     )
 
 
