@@ -109,3 +109,13 @@ def test_a_few_clusters_are_refused():
     sample = sf.Sample.from_rows(ROWS, clusters=np.arange(400) % 8)
     with pytest.raises(DataError, match="at least 10"):
         models.semiparametric(sample, 2)
+
+
+def test_tails_too_heavy_for_a_variance_leave_the_draws_finite():
+    rng = np.random.default_rng(0)
+    rows = 0.7 * rng.standard_normal((600, 1)) + 0.7 * rng.standard_normal((600, 5))
+    rows /= np.sqrt(rng.chisquare(2.2, (600, 1)) / 2.2)
+    model = sf.models.semiparametric(sf.Sample.from_rows(rows, estimator="student"), 1)
+    loadings = sf.sample_posterior(model, draws=300, chains=1)["posterior"]["loadings"]
+    assert np.isfinite(loadings).all()
+    assert np.median(loadings) == pytest.approx(0.7, abs=0.06)

@@ -39,6 +39,8 @@ MOST_FEATURES, MOST_INFLUENCES = 100, 100_000_000
 # and Purdom 2016). The weights then vary by this share, and the refit's change is scaled back up.
 MOST_FEATURES_PER_ROW = 0.5
 SMALL_STEP = 0.2
+# The share of a variance that a draw may take away. Very heavy tails can ask for more than all.
+LARGEST_FALL = 0.9
 # No uniqueness counts as less than this share of its variance when residuals are formed.
 SMALLEST_UNIQUENESS = 0.01
 
@@ -131,10 +133,13 @@ def _linear_roots(covariance: Array, influence: Array, weights: Array, _: Array)
     """Return roots of S + Σ_i (w_i − 1) I_i, with I_i the i-th unit's influence.
 
     For complete rows that is their weighted covariance. For other estimates it is the first step
-    towards it, and any negative eigenvalue that it has is set to zero.
+    towards it. The step is cut short if it would take nearly all of a variance, and any negative
+    eigenvalue is set to zero.
     """
     changes = (weights / weights.mean(axis=1, keepdims=True) - 1) @ influence
-    stack = covariance + changes.take(triangle_positions(len(covariance)), axis=1)
+    changes = changes.take(triangle_positions(len(covariance)), axis=1)
+    fall = -(changes.diagonal(0, 1, 2) / covariance.diagonal()).min(axis=1)
+    stack = covariance + changes / (fall / LARGEST_FALL).clip(1)[:, None, None]
     return np.array([matrix_root(each) for each in stack])
 
 
