@@ -40,7 +40,12 @@ if __name__ == "__main__":
         print_table([beside_psych(*each) for each in found.items()], title="Beside fa.parallel")
     else:
         ten, fading = np.geomspace(40, 1000, 10), 1 + 2000 / np.arange(1, 150) ** 1.2
-        designs = {"ten spikes": (ten,), "with heavy tails": (ten, 5), "fading spikes": (fading, 5)}
+        designs = {
+            "ten spikes": (ten,),
+            "ten spikes, heavy tails": (ten, 5),
+            "fading spikes": (fading,),
+            "fading spikes, heavy tails": (fading, 5),
+        }
         print_table(
             [beside_svd(name, *each) for name, each in designs.items()], title="200 x 20,000"
         )
