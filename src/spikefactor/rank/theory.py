@@ -28,6 +28,8 @@ MOST_SPIKES = 100
 # then has a standard error of at most 0.008, and of 0.001 for the smallest problems.
 DRAW_BUDGET = 4_000_000
 FEWEST_DRAWS, MOST_DRAWS = 4000, 200_000
+# A search stops drawing once a chance is this many standard errors from its goal.
+CLEAR = 4.0
 # Past this many times the noise's edge, a spike's size makes no difference but costs digits.
 OVERWHELMING = 1e6
 # At this many rows a feature, the criterion differs from its limit by less than the draws can see.
@@ -92,7 +94,7 @@ def smallest_detectable_spike(
     if probability is None:
         return threshold
     excess = _search(
-        lambda excess: _finite_sample(np.array([1 + excess]), n_features, dof, method),
+        lambda excess, goal: _finite_sample(np.array([1 + excess]), n_features, dof, method, goal),
         probability,
         threshold - 1,
     )
@@ -118,8 +120,8 @@ def required_n_obs(eigenvalues: ArrayLike, *, method: str = "aic", probability: 
     while spikes[-1] <= _threshold(p, math.ceil(dof), method):
         dof *= SEARCH_STEP
 
-    def chance(dof: float) -> float:
-        return _finite_sample(spikes, p, max(math.ceil(dof), fewest), method)
+    def chance(dof: float, goal: float) -> float:
+        return _finite_sample(spikes, p, max(math.ceil(dof), fewest), method, goal)
 
     return max(math.ceil(_search(chance, probability, dof)), fewest) + 1
 
@@ -140,11 +142,12 @@ def _high_dimensional(spikes: Array, p: int, dof: int, method: str) -> float:
     return float((spikes > _threshold(p, dof, method)).all())
 
 
-def _finite_sample(spikes: Array, p: int, dof: int, method: str) -> float:
+def _finite_sample(spikes: Array, p: int, dof: int, method: str, goal: float = math.nan) -> float:
     """Average the criterion's success over draws of the top eigenvalues and the trace.
 
     A normal ℓ_k would not do: AIC decides just above the noise's edge, where ℓ_k is not
-    normal, and spikes of similar size repel each other.
+    normal, and spikes of similar size repel each other. The draws end early if the chance is
+    clearly above or below a `goal`.
     """
     k, size = len(spikes), min(dof, p)
     if k > MOST_SPIKES:
@@ -161,13 +164,16 @@ def _finite_sample(spikes: Array, p: int, dof: int, method: str) -> float:
     stack = STACK_ENTRIES // max(corner**2, size) + 1
     draws = min(max(DRAW_BUDGET // corner**2, FEWEST_DRAWS), MOST_DRAWS)
     rng = np.random.default_rng(DEFAULT_SEED)
-    choices = []
+    right = done = 0
     with blas_threads_for(corner**2):
-        for _ in range(math.ceil(draws / stack)):
+        while done < draws:
             values = spiked_spectra(spikes, dof, p, rng, stack).clip(np.finfo(float).tiny)
             criterion = relative_criterion(values, shape.rows, shape.penalty(method))
-            choices.append(criterion[:, : top + 1].argmin(axis=1))
-    return float(np.mean(np.concatenate(choices) == k))
+            right += int(np.count_nonzero(criterion[:, : top + 1].argmin(axis=1) == k))
+            done += stack
+            if abs(right - goal * done) > CLEAR * math.sqrt(goal * (1 - goal) * done):
+                break
+    return right / done
 
 
 REGIMES = {
@@ -192,20 +198,22 @@ def _threshold(p: int, dof: int, method: str) -> float:
     return float(middle + math.sqrt(max(middle**2 - 2 * middle + 1 - c, 0)))
 
 
-def _search(chance: Callable[[float], float], probability: float, guess: float) -> float:
+def _search(chance: Callable[[float, float], float], probability: float, guess: float) -> float:
     """Find where a chance first reaches the probability: step up from below, and then bisect."""
     probability = proportion("probability", probability)
-    low, high, best = 0.0, SEARCH_RANGE[0] * guess, 0.0
-    while (reached := chance(high)) < probability:
-        low, high, best = high, high * SEARCH_STEP, max(best, reached)
+    low, high, tried = 0.0, SEARCH_RANGE[0] * guess, []
+    while (reached := chance(high, probability)) < probability:
+        tried.append((reached, high))
+        low, high = high, high * SEARCH_STEP
         if high > SEARCH_RANGE[1] * guess:
+            best = chance(max(tried)[1], math.nan)
             raise DataError(
                 f"The chance gets no higher than about {best:.2f}, because the criterion also "
                 f'overestimates. Ask for a lower probability, or use method="bic" in place of AIC.'
             )
     while high - low > SEARCH_TOLERANCE * max(high, SEARCH_RANGE[0] * guess):
         middle = (low + high) / 2
-        low, high = (middle, high) if chance(middle) < probability else (low, middle)
+        low, high = (middle, high) if chance(middle, probability) < probability else (low, middle)
     return high
 
 
