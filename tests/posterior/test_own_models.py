@@ -187,6 +187,18 @@ def test_a_users_model_is_aligned_and_a_second_of_its_kind_compiles_nothing():
     assert not compiled.buffer
 
 
+def test_other_rows_compile_nothing_where_the_model_has_a_scalar():
+    def sample(rows):
+        with own_model(rows) as model:
+            pm.Gamma("scalar", 6, 1)
+        sf.sample_posterior(model, draws=20, tune=20, chains=1)
+
+    sample(TABLE[:100])
+    with event.install_recorder("numba:compile") as compiled:
+        sample(TABLE[100:200])
+    assert not compiled.buffer
+
+
 def test_pm_sample_gives_draws_that_a_fit_is_compared_with(built_in):
     options = {"chains": 2, "cores": 1, "tune": 200, "progressbar": False, "random_seed": 0}
     trace = pm.sample(300, model=built_in[0], **options)

@@ -50,16 +50,19 @@ class GraphTarget(Target):
                 inputs[at] = pt.dvector()
                 loadings, log_jacobian = unfolded(inputs[at], *axes[:-1], np.float64(axes.step))
                 density = graph_replace(density, {value: value.type.filter_variable(loadings)})
-                density += log_jacobian + log_volume(axes)
+                density += log_jacobian
                 self._shapes[value.name] = (coordinate_count(*first[value.name].shape),)
         density = rewrite_pregrad(with_data_fixed([density])[0])
         gradients: Any = pt.grad(density, inputs, disconnected_inputs="ignore")
         self.density = NativeDensity(inputs, list(self._shapes.values()), [density, *gradients])
         self.size = self.density.size
+        # It depends on the data. In the graph it may be fused into code, which is then not reused.
+        self._log_volume = sum(map(log_volume, self._axes.values()))
 
     def __call__(self, point: Array) -> tuple[float, Array]:
         """Return the log-density and its gradient."""
-        return self.density(point)
+        value, gradient = self.density(point)
+        return value + self._log_volume, gradient
 
     def for_nutpie(self, centre: Array, root: Array, start: Callable[[int], Array]) -> Any:
         """Return nutpie's model, which it calls without Python."""
