@@ -1,6 +1,7 @@
 from itertools import pairwise
 
 import numpy as np
+import pymc as pm
 import pytest
 from scipy.signal import lfilter
 
@@ -174,9 +175,25 @@ def test_items_with_their_total_are_named():
 
 
 @pytest.mark.parametrize(
+    "call",
+    [
+        sf.analyze,
+        sf.posterior.compare_ranks,
+        sf.posterior.average_covariance,
+        lambda data: sf.compare_invariance(data, {"f": "x*"}, data.index % 2),
+    ],
+)
+def test_a_call_that_builds_several_models_leaves_an_open_one_alone(call):
+    with pm.Model() as model, pytest.raises(sf.DataError, match="outside the `with` block"):
+        call(ROWS)
+    assert not model.named_vars
+
+
+@pytest.mark.parametrize(
     ("call", "cause"),
     [
         (lambda data: sf.analyze(data, posteriors=["t"]), "Unknown posterior"),
+        (lambda data: sf.analyze(data, posteriors=False), "list of names"),
         (lambda data: sf.analyze(data, random_seed=-1), "random_seed"),
         (lambda data: sf.sample_posterior(sf.models.factor(data, 1), random_seed="a"), "seed"),
         (lambda data: sf.sample_posterior(sf.models.factor(data, 1), target_accept="a"), "0 and 1"),

@@ -1,6 +1,6 @@
 """`analyze`: choose k, fit, and check the fit against everything that suits the data."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
@@ -15,6 +15,7 @@ from spikefactor.analysis.result import Analysis
 from spikefactor.errors import DataError, look_up
 from spikefactor.factor import FactorFit
 from spikefactor.factor.fitting import largest_k, untested_fit, with_scalings
+from spikefactor.models.settings import require_no_open_model
 from spikefactor.notes import Kind
 from spikefactor.numerics.arrays import DEFAULT_SEED, Seed
 from spikefactor.numerics.threads import blas_threads_for
@@ -94,9 +95,12 @@ def analyze(
         raise DataError(f"sampling_seconds is {sampling_seconds!r}. Give a number, 0 or more.")
     shares = {name: POSTERIORS[name].share for name in DECISIVE}
     if posteriors is not None:
+        if not isinstance(posteriors, Iterable):
+            raise DataError(f"posteriors is {posteriors!r}. Give a list of names, or [] for none.")
         shares = dict.fromkeys([posteriors] if isinstance(posteriors, str) else posteriors, 1.0)
     for name in shares:
         look_up(POSTERIORS, name, "posterior")
+    require_no_open_model("analyze")
     given, seed = as_sample(data), whole_seed(random_seed)
     sample = given.prepared()
     rank = rank_posterior(sample)

@@ -102,6 +102,12 @@ def open_model(coords: dict[str, Any]) -> pm.Model:
     return model
 
 
+def require_no_open_model(caller: str) -> None:
+    """Refuse to build several models where they would all be added to one of the user's."""
+    if pm.Model.get_context(error_if_none=False) is not None:
+        raise DataError(f"{caller} builds its own models. Call it outside the `with` block.")
+
+
 def write_settings(model: pm.Model, settings: Settings) -> None:
     """Store the settings in a model that is complete.
 

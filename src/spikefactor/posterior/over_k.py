@@ -18,6 +18,7 @@ from spikefactor.errors import DataError
 from spikefactor.factor.fitting import largest_k
 from spikefactor.factor.labels import BETWEEN_FEATURES, labelled
 from spikefactor.memory import require_memory
+from spikefactor.models.settings import require_no_open_model
 from spikefactor.notes import Kind, Note, notes_as_attrs
 from spikefactor.numerics.arrays import DEFAULT_SEED, Array, Seed
 from spikefactor.parallel import generator
@@ -99,6 +100,7 @@ def compare_ranks(
     >>> compare_ranks(holzinger_swineford().iloc[:, :7], [1, 2], draws=200).choices["evidence"]
     2
     """
+    require_no_open_model("compare_ranks")
     sample, rng = as_sample(data), generator(random_seed)
     rank = rank_posterior(sample)
     if ks is None:
@@ -201,6 +203,7 @@ def average_covariance(
     >>> average_covariance(holzinger_swineford().iloc[:, :4], draws=200)["mean"].shape
     (4, 4)
     """
+    require_no_open_model("average_covariance")
     sample, rng = as_sample(data), generator(random_seed)
     p, level = sample.n_features, interval_level(ci_prob)
     require_memory(5 * p**2, f"Four {p:,} x {p:,} matrices", "Use sample_posterior's loadings.")

@@ -14,6 +14,7 @@ from spikefactor.errors import DataError
 from spikefactor.factor import FactorFit
 from spikefactor.models.bootstrap.refitting import refit_seconds
 from spikefactor.models.gibbs.latent import sweep_seconds
+from spikefactor.models.settings import require_no_open_model
 from spikefactor.notes import Kind, Note
 from spikefactor.posterior.chains.sampler import Sampler
 from spikefactor.posterior.diagnostics import LENIENT_RHAT, health_of
@@ -95,6 +96,7 @@ def sample_named(
     """Sample one of `POSTERIORS` on the fit's terms. Return it and its estimated time."""
     if reason := obstacle(name, sample):
         raise DataError(reason)
+    require_no_open_model("A comparison")
     entry = POSTERIORS[name]
     if seconds <= CHAINS * LENGTHS[-1] * entry.draw_seconds(sample.n_obs, sample.n_features, fit.k):
         raise DataError(TOO_SLOW)

@@ -16,7 +16,8 @@ SAME_DATA = 1e-6
 UNRECORDED = (Kind.RECODED, Kind.COVARIATES, Kind.MISSING_CODES, Kind.WEIGHTS, Kind.CLUSTERS)
 OTHER_DATA = (
     "These data do not give the covariance that was fitted. Pass the same table as to fit_factors, "
-    "or the same Sample if it was built with options, such as weights or clusters."
+    "or the same Sample if it was built with options, such as weights or clusters. The fit of an "
+    "analysis is of its `sample`."
 )
 
 

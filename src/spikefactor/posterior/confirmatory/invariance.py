@@ -13,6 +13,7 @@ from spikefactor import models
 from spikefactor.errors import DataError, look_up
 from spikefactor.factor.key import Key
 from spikefactor.models.confirmatory.design import LEVELS
+from spikefactor.models.settings import require_no_open_model
 from spikefactor.notes import Kind, Note
 from spikefactor.numerics.arrays import DEFAULT_SEED, Seed
 from spikefactor.parallel import whole_seed
@@ -112,6 +113,7 @@ def compare_invariance(
         raise DataError("Give the groups, as a label for each row, and at least one level.")
     for level in levels:
         look_up(LEVELS, level, "level of invariance")
+    require_no_open_model("compare_invariance")
     fits, pointwise, notes, seed = {}, [], list[Note](), whole_seed(random_seed)
     for level in tqdm(levels, "Sampling each level", leave=False, disable=None):
         model = models.factor(data, pattern=pattern, groups=groups, invariance=level, **options)
