@@ -13,6 +13,8 @@ PATTERN = ("feature", "factor")
 BETWEEN_FACTORS = ("factor", "factor_bis")
 BETWEEN_FEATURES = ("feature", "feature_bis")
 
+type Variables = Mapping[str, tuple[tuple[str, ...], Array]]
+
 
 def factor_names(k: int) -> list[str]:
     """Return the labels F1 … Fk."""
@@ -27,16 +29,21 @@ def factor_arrays(rotated: Rotated) -> dict[str, tuple[tuple[str, ...], Array]]:
     }
 
 
-def labelled(
-    variables: Mapping[str, tuple[tuple[str, ...], Array]],
-    features: Sequence[str],
-    factors: Sequence[str],
-) -> dict[str, Any]:
-    """Turn arrays, given with their dimensions, into DataArrays that share their indexes."""
+def labelled_dataset(
+    variables: Variables, features: Sequence[str], factors: Sequence[str]
+) -> xr.Dataset:
+    """Turn arrays, given with their dimensions, into a Dataset with the labels that they need."""
     names = dict.fromkeys(BETWEEN_FEATURES, features) | dict.fromkeys(BETWEEN_FACTORS, factors)
     used = dict.fromkeys(dim for dims, _ in variables.values() for dim in dims if dim in names)
     indexes = {dim: (dim, pd.Index(names[dim], dtype=object)) for dim in used}
-    dataset = xr.Dataset({**variables, **indexes})
+    return xr.Dataset({**variables, **indexes})
+
+
+def labelled(
+    variables: Variables, features: Sequence[str], factors: Sequence[str]
+) -> dict[str, Any]:
+    """Return the same as DataArrays, which share their indexes."""
+    dataset = labelled_dataset(variables, features, factors)
     return {name: dataset[name] for name in variables}
 
 

@@ -14,7 +14,7 @@ from spikefactor.factor.fit import FactorFit, require_fit
 from spikefactor.factor.inference.bootstrap import bootstrap_errors
 from spikefactor.factor.inference.reported import Reported
 from spikefactor.factor.inference.sandwich import Sensitivity
-from spikefactor.factor.labels import BETWEEN_FACTORS, PATTERN, labelled
+from spikefactor.factor.labels import BETWEEN_FACTORS, PATTERN, labelled_dataset
 from spikefactor.notes import Kind, Note, notes_as_attrs
 from spikefactor.numerics.arrays import DEFAULT_SEED, Array, Seed
 from spikefactor.numerics.linalg.gram import column_squares
@@ -161,4 +161,4 @@ def _with_intervals(fit: FactorFit, errors: Array, quantile: float) -> xr.Datase
                 np.where(near_zero, linear, uniquenesses * np.exp(z * relative)),
             ),
         }
-    return xr.Dataset(labelled(variables, fit.features, fit.factors))
+    return labelled_dataset(variables, fit.features, fit.factors)
