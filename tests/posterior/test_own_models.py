@@ -205,9 +205,10 @@ def test_pm_sample_gives_draws_that_a_fit_is_compared_with(built_in):
     assert sf.compare_estimates(trace, sf.fit_factors(ROWS, 2)).agree
     with pytest.raises(sf.DataError, match="in which units"):
         sf.predict(trace, ROWS, data=ROWS)
-    theirs = sf.predict(aligned_posterior(trace), ROWS[:5], data=ROWS)
-    ours = sf.predict(built_in[1], ROWS[:5])
-    np.testing.assert_allclose(theirs["log_density"], ours["log_density"], atol=0.1)
+    theirs = sf.predict(aligned_posterior(trace), ROWS, data=ROWS)
+    ours = sf.predict(built_in[1], ROWS)
+    # Two runs of one sampler differ by 0.02 to 0.04.
+    assert abs(theirs["log_density"] - ours["log_density"]).mean() < 0.06
     assert "NUTS" not in of_sampling([built_in[1]])
     for name in ("uniquenesses", "loadings"):
         expected = mean(built_in[1], name)
