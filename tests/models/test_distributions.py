@@ -21,6 +21,17 @@ ROWS, MEANS = RNG.standard_normal((2, 30, 5))
 UNCOMPILED = {"mode": "FAST_COMPILE"}
 
 
+@pytest.mark.parametrize("k", [1, 2, 3])
+def test_rounding_makes_no_false_peak_where_a_uniqueness_is_almost_zero(k):
+    rng, inputs = np.random.default_rng(k), [pt.matrix(), pt.vector()]
+    total = pm.logp(FactorNormal.dist(*inputs), ROWS).sum()
+    density = pytensor.function(inputs, total, **UNCOMPILED)
+    for exponent in rng.uniform(-30, -6, 200):
+        loadings, noise = rng.standard_normal((5, k)), np.array([10**exponent, 1, 1, 1, 1])
+        exact = stats.multivariate_normal(cov=loadings @ loadings.T + np.diag(noise))
+        assert density(loadings, noise) < exact.logpdf(ROWS).sum() + 0.01
+
+
 @pytest.mark.parametrize("mu", [0, MEANS[0], MEANS])
 @pytest.mark.parametrize("nu", [np.inf, 4])
 def test_each_row_has_scipys_density(mu, nu):

@@ -20,6 +20,9 @@ from spikefactor.numerics.compiling import compiled
 SERIES_FROM = 10.0
 # A correlation matrix that is less symmetric than this is something else, such as its root.
 ASYMMETRY = 1e-8
+# A distance is a difference of large terms, and is known only to this share of them. That much is
+# added, or rounding would make false peaks where a uniqueness is almost zero, and trap a chain.
+ROUNDING = 2e-15
 
 
 for _function in (
@@ -92,19 +95,20 @@ def row_densities(
     for j in range(p):
         precisions[j], logs[j] = 1 / uniquenesses[j], math.log(uniquenesses[j])
     weighted = woodbury.scaled_rows(common, precisions)
+    projections, squares = np.dot(rows, weighted), loops.weighted_squares(rows, precisions)
     scores, distances, spreads, log_dets = woodbury.condition(
-        woodbury.information(patterns, common, weighted),
-        pattern_of,
-        np.dot(rows, weighted),
-        loops.weighted_squares(rows, precisions),
+        woodbury.information(patterns, common, weighted), pattern_of, projections, squares
     )
     sizes, peaks = np.dot(patterns, np.ones(p)), np.dot(patterns, logs)
     for g in range(len(patterns)):
         peaks[g] = student_t.log_constant(sizes[g], df) - (peaks[g] + log_dets[g]) / 2
     terms = np.empty(m)
     for i in range(m):
-        fall = student_t.log_fall(distances[i], sizes[pattern_of[i]], df)
-        term = counts[i] * peaks[pattern_of[i]] - weights[i] * fall
+        g, large = pattern_of[i], squares[i]
+        for a in range(k):
+            large += projections[i, a] ** 2 * abs(spreads[g, a, a])
+        fall = student_t.log_fall(abs(distances[i]) + ROUNDING * large, sizes[g], df)
+        term = counts[i] * peaks[g] - weights[i] * fall
         terms[i] = -math.inf if math.isnan(term) else term
     return terms, (root, common, rows, scores, distances, spreads, sizes)
 
