@@ -8,7 +8,7 @@ import xarray as xr
 
 from spikefactor.errors import DataError, list_names, look_up
 from spikefactor.factor.fit import FactorFit, require_fit
-from spikefactor.factor.labels import labelled, row_coordinates
+from spikefactor.factor.labels import labelled_dataset, row_coordinates
 from spikefactor.factor.scores.score_weights import (
     WEIGHTS,
     matrix_scores,
@@ -189,4 +189,4 @@ def _missing_value_notes(rows: _Rows, scores: Array) -> list[Note]:
 
 def _label(fit: FactorFit, index: pd.Index, **variables: tuple[str, Array]) -> xr.Dataset:
     arrays = {name: (("obs", dim), values) for name, (dim, values) in variables.items()}
-    return xr.Dataset(labelled(arrays, fit.features, fit.factors), row_coordinates(index))
+    return labelled_dataset(arrays, fit.features, fit.factors).assign_coords(row_coordinates(index))
