@@ -26,12 +26,14 @@ class Kind(StrEnum):
     CLUSTERS = auto()
     DEPENDENT_COLUMNS = auto()
     NEVER_TOGETHER = auto()
+    LONE_ROWS = auto()
     # The decisions of `Sample.prepared`, beside TRANSFORMED.
     STRAY_ROWS = auto()
     PERSISTENCE = auto()
     HEAVY_TAILS = auto()
     LATENT = auto()
     # A result.
+    UNCOUNTED_ROWS = auto()
     ASSUMPTION = auto()
     HEYWOOD = auto()
     SURPLUS = auto()

@@ -14,6 +14,7 @@ from spikefactor.rank.posterior.detectable import detect
 from spikefactor.rank.posterior.keeping import joint_distribution, marginals
 from spikefactor.rank.posterior.level_measures import measure
 from spikefactor.rank.posterior.scale_structure import EVEN, scale_structure
+from spikefactor.report.methods_paragraph import of_preparation
 from spikefactor.sklearn import FactorAnalysis
 from spikefactor.studies.families import FAMILIES
 
@@ -187,7 +188,7 @@ def test_a_duplicated_row_is_named_and_is_no_dimension():
     rows.loc[41] = rows.loc[7]
     rank = sf.rank_posterior(rows)
     assert both(rank) == (2, 2)
-    assert [note.names for note in rank.notes if note.kind is Kind.STRAY_ROWS] == [("7", "41")]
+    assert [note.names for note in rank.notes if note.kind is Kind.UNCOUNTED_ROWS] == [("7", "41")]
 
 
 def test_wide_data_with_correlated_noise_keep_the_axes_that_carry_over():
@@ -235,7 +236,17 @@ def test_the_automatic_fit_spends_no_factor_on_lone_rows():
     assert (fit.k, fit.n_obs) == (2, 58)
     assert np.cos(subspace_angles(fit.loadings, truth.loadings)).min() > 0.6
     notes = sf.compare_levels(rows, [1, 2]).notes
-    assert [note.names for note in notes if note.kind is Kind.ROWS_LEFT_OUT] == [("0", "1")]
+    assert [note.names for note in notes if note.kind is Kind.LONE_ROWS] == [("0", "1")]
+
+
+def test_lone_rows_are_found_among_rows_with_the_same_label():
+    rows, _ = simulate_spiked(60, 600, [30, 15], random_seed=1)
+    rows.iloc[:2] += 1.7 * np.random.default_rng(2).standard_normal(600)
+    result = sf.analyze(rows.set_axis(["case", "control"] * 30), sampling_seconds=0)
+    assert np.array_equal(result.sample.rows, rows.iloc[2:])
+    kinds = [note.kind for note in result.notes]
+    assert (kinds.count(Kind.LONE_ROWS), kinds.count(Kind.UNCOUNTED_ROWS)) == (1, 0)
+    assert "alone or in pairs were left out (2 in all)" in of_preparation(result.fit)
 
 
 def test_tied_axes_are_kept_together_beside_a_faint_one():

@@ -104,8 +104,10 @@ def analyze(
     given, seed = as_sample(data), whole_seed(random_seed)
     sample = given.prepared()
     rank = rank_posterior(sample)
+    counting = rank.notes
     if k is None:
-        sample = without_lone_rows(sample, rank.notes)
+        sample = without_lone_rows(sample, counting)
+        counting = tuple(note for note in counting if note.kind is not Kind.UNCOUNTED_ROWS)
     fit_with = partial(untested_fit, rotation=rotation, standardize=standardize, random_seed=seed)
     fit = fit_with(sample, rank.k if k is None else k)
     if posteriors is None and fit.k == 0:
@@ -154,7 +156,7 @@ def analyze(
             labels=sample.labels,
             random_seed=seed,
             notes=tuple(
-                dict.fromkeys([*sample.notes, *rank.notes, *fit.notes, *checked.notes, *doubts])
+                dict.fromkeys([*sample.notes, *counting, *fit.notes, *checked.notes, *doubts])
             ),
             sample=sample,
             model_check=checked,

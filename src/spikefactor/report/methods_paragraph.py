@@ -36,6 +36,7 @@ PREPARATION = {
     Kind.COVARIATES: "Covariates were regressed out.",
     Kind.CLUSTERS: "The rows came in clusters, which the tests and the sample size allow for.",
     Kind.STRAY_ROWS: "{count} stray rows, which lay far out in one direction, were left out.",
+    Kind.LONE_ROWS: "Rows that held a dimension alone or in pairs were left out ({count} in all).",
     Kind.PERSISTENCE: "Autocorrelation between successive rows was filtered out.",
     Kind.HEAVY_TAILS: "The tails were heavy, so the rows were given Student-t weights.",
     Kind.LATENT: "The items were skewed, so their latent correlations were analysed.",

@@ -289,10 +289,12 @@ def dropping_columns[S: Sample](sample: S, names: Sequence[str], reason: str) ->
     return sample._take(kept, (note,) * bool(names))
 
 
-def dropping_rows(sample: Sample, rows: np.ndarray, reason: str) -> Sample:
+def dropping_rows(
+    sample: Sample, rows: np.ndarray, reason: str, kind: Kind = Kind.ROWS_LEFT_OUT
+) -> Sample:
     """Return the sample without the rows that a mask marks, and with a note of the reason."""
     source = sample._require_rows()
-    source = source.with_table(source.table.without_rows(rows, reason))
+    source = source.with_table(source.table.without_rows(rows, reason, kind))
     return sample._from_source(source, sample.labels)
 
 

@@ -6,10 +6,9 @@ from functools import cache
 import numpy as np
 from numpy.typing import ArrayLike
 
-from spikefactor.errors import DataError, list_names
-from spikefactor.notes import Kind, Note
+from spikefactor.errors import DataError
 from spikefactor.numerics.arrays import Array
-from spikefactor.rank.posterior.lone_rows import lone_rows
+from spikefactor.rank.posterior.lone_rows import lone_rows, uncounted_note
 from spikefactor.rank.posterior.marginal_likelihood import Evidence, SpikedModel
 from spikefactor.rank.posterior.noise import Noise, UnequalNoise
 from spikefactor.rank.wishart_scatter import wishart_scatter
@@ -89,9 +88,7 @@ def detect(sample: Sample, *, equal_noise: bool) -> Detection:
         return detection
     del detection, noise, whitened  # The second count needs the memory of the first.
     detection = Detection(sample, equal_noise, lone)
-    names = np.asarray(sample.index)[lone]
-    text = "Dimensions were counted without these rows, which hold one alone or in pairs"
-    detection.notes += (Note(Kind.STRAY_ROWS, f"{text}: {list_names(names)}.", names),)
+    detection.notes += (uncounted_note(sample, lone),)
     return detection
 
 

@@ -3,11 +3,13 @@
 from collections.abc import Iterable
 
 import numpy as np
+import pandas as pd
 
+from spikefactor.errors import list_names
 from spikefactor.notes import Kind, Note
 from spikefactor.numerics.arrays import Array
 from spikefactor.sample import Sample, has_missing_values, scale_of
-from spikefactor.sample.core import dropping_rows
+from spikefactor.sample.core import dropping_rows, table_of
 
 # A row holds a dimension if it has this share of the scores' sum of squares. Three equal rows have
 # well over that each, so a group of three is seen to have three holders.
@@ -46,14 +48,24 @@ def lone_rows(sample: Sample, score_weights: Array, row_weights: Array) -> list[
     return np.flatnonzero(holds[is_lone].any(axis=0)).tolist()
 
 
+def uncounted_note(sample: Sample, places: list[int]) -> Note:
+    """Word the note that names the lone rows."""
+    names = _row_names(sample)[places]
+    text = "Dimensions were counted without these rows, which hold one alone or in pairs"
+    return Note(Kind.UNCOUNTED_ROWS, f"{text}: {list_names(names)}.", names)
+
+
 def without_lone_rows(sample: Sample, notes: Iterable[Note]) -> Sample:
-    """Leave out the rows that a count's notes name, or a fit at k would spend a factor on them."""
-    new = [note for note in notes if note.kind is Kind.STRAY_ROWS and note not in sample.notes]
-    names = [name for note in new for name in note.names]
-    if not names or sample.index is None:
+    """Leave out the rows that a count left out, or a fit at k would spend a factor on them."""
+    names = [name for note in notes if note.kind is Kind.UNCOUNTED_ROWS for name in note.names]
+    if not names or sample.rows is None or any(n.kind is Kind.LONE_ROWS for n in sample.notes):
         return sample
-    is_lone = np.isin(list(map(str, sample.index)), names)
-    # A label that several rows share does not say which of them is meant.
-    if is_lone.sum() != len(names):
-        return sample
-    return dropping_rows(sample, is_lone, "that hold a dimension alone or in pairs")
+    reason = "that hold a dimension alone or in pairs"
+    return dropping_rows(sample, _row_names(sample).isin(names), reason, Kind.LONE_ROWS)
+
+
+def _row_names(sample: Sample) -> pd.Index:
+    """Return each row's label, and its place too where other rows have the same label."""
+    labels = pd.Index(map(str, table_of(sample).index))
+    placed = [f"{label} (row {place:,})" for place, label in enumerate(labels, 1)]
+    return labels.where(~labels.duplicated(keep=False), placed)
