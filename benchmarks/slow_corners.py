@@ -238,11 +238,11 @@ def seconds(call, case, limit):
     def stop(*_):
         raise TimeoutError
 
-    signal.signal(signal.SIGALRM, stop)
+    signal.signal(signal.SIGPROF, stop)
     try:
         with contextlib.redirect_stdout(io.StringIO()):
             inputs = [getattr(case, name) for name in inspect.signature(call).parameters]
-            signal.setitimer(signal.ITIMER_REAL, limit)
+            signal.setitimer(signal.ITIMER_PROF, limit)
             start = time.process_time()
             call(*inputs)
             return time.process_time() - start
@@ -253,7 +253,7 @@ def seconds(call, case, limit):
     except Exception as error:
         return f"failed: {type(error).__name__}"
     finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.setitimer(signal.ITIMER_PROF, 0)
         plt.close("all")
 
 
@@ -273,7 +273,7 @@ def main():
     parser.add_argument("--sizes", nargs="+", choices=SIZES, default=SIZES)
     parser.add_argument("--groups", nargs="+", choices=CALLS, default=list(CALLS))
     parser.add_argument("--calls", default="*", help="a pattern of the calls' names")
-    parser.add_argument("--limit", type=float, default=60, help="seconds after which a call stops")
+    parser.add_argument("--limit", type=float, default=60, help="processor seconds for each call")
     arguments = parser.parse_args()
     plt.switch_backend("agg")
     warnings.simplefilter("ignore")

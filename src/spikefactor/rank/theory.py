@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -37,8 +38,21 @@ LIMITING_ROWS_PER_FEATURE = 10**7
 # The search for N starts at this share of the N at the threshold, and gives up at this multiple.
 SEARCH_RANGE = (0.25, 64)
 SEARCH_STEP = 1.4
-# A search ends at this relative width, which moves a chance about as much as its own error.
+# A search ends at this relative width, or this many standard deviations of one draw from its goal.
+# Either is about the chance's own error.
 SEARCH_TOLERANCE = 0.01
+# Each interpolation cuts at least this share off the interval.
+LEAST_CUT = 0.2
+
+
+class Aim(NamedTuple):
+    """The chance that a search compares with, and the standard error that would do."""
+
+    goal: float = math.nan
+    error: float = 0.0
+
+
+NO_AIM = Aim()
 
 
 def selection_probability(
@@ -94,7 +108,7 @@ def smallest_detectable_spike(
     if probability is None:
         return threshold
     excess = _search(
-        lambda excess, goal: _finite_sample(np.array([1 + excess]), n_features, dof, method, goal),
+        lambda excess, aim: _finite_sample(np.array([1 + excess]), n_features, dof, method, aim),
         probability,
         threshold - 1,
     )
@@ -120,8 +134,8 @@ def required_n_obs(eigenvalues: ArrayLike, *, method: str = "aic", probability: 
     while spikes[-1] <= _threshold(p, math.ceil(dof), method):
         dof *= SEARCH_STEP
 
-    def chance(dof: float, goal: float) -> float:
-        return _finite_sample(spikes, p, max(math.ceil(dof), fewest), method, goal)
+    def chance(dof: float, aim: Aim) -> float:
+        return _finite_sample(spikes, p, max(math.ceil(dof), fewest), method, aim)
 
     return max(math.ceil(_search(chance, probability, dof)), fewest) + 1
 
@@ -142,12 +156,12 @@ def _high_dimensional(spikes: Array, p: int, dof: int, method: str) -> float:
     return float((spikes > _threshold(p, dof, method)).all())
 
 
-def _finite_sample(spikes: Array, p: int, dof: int, method: str, goal: float = math.nan) -> float:
+def _finite_sample(spikes: Array, p: int, dof: int, method: str, aim: Aim = NO_AIM) -> float:
     """Average the criterion's success over draws of the top eigenvalues and the trace.
 
     A normal ℓ_k would not do: AIC decides just above the noise's edge, where ℓ_k is not
-    normal, and spikes of similar size repel each other. The draws end early if the chance is
-    clearly above or below a `goal`.
+    normal, and spikes of similar size repel each other. The draws end once the chance is known as
+    well as the budget would know one of a half, or as well as a search needs it.
     """
     k, size = len(spikes), min(dof, p)
     if k > MOST_SPIKES:
@@ -164,16 +178,18 @@ def _finite_sample(spikes: Array, p: int, dof: int, method: str, goal: float = m
     stack = STACK_ENTRIES // max(corner**2, size) + 1
     draws = min(max(DRAW_BUDGET // corner**2, FEWEST_DRAWS), MOST_DRAWS)
     rng = np.random.default_rng(DEFAULT_SEED)
-    right = done = 0
+    (goal, error), right, done = aim, 0, 0
     with blas_threads_for(corner**2):
-        while done < draws:
+        while True:
             values = spiked_spectra(spikes, dof, p, rng, stack).clip(np.finfo(float).tiny)
             criterion = relative_criterion(values, shape.rows, shape.penalty(method))
             right += int(np.count_nonzero(criterion[:, : top + 1].argmin(axis=1) == k))
             done += stack
-            if abs(right - goal * done) > CLEAR * math.sqrt(goal * (1 - goal) * done):
-                break
-    return right / done
+            # Two more of each outcome keep a run of one from passing for certainty.
+            chance = (right + 2) / (done + 4)
+            is_known = chance * (1 - chance) / done <= max(0.25 / draws, error**2)
+            if is_known or abs(right - goal * done) > CLEAR * math.sqrt(goal * (1 - goal) * done):
+                return right / done
 
 
 REGIMES = {
@@ -198,22 +214,28 @@ def _threshold(p: int, dof: int, method: str) -> float:
     return float(middle + math.sqrt(max(middle**2 - 2 * middle + 1 - c, 0)))
 
 
-def _search(chance: Callable[[float, float], float], probability: float, guess: float) -> float:
-    """Find where a chance first reaches the probability: step up from below, and then bisect."""
+def _search(chance: Callable[[float, Aim], float], probability: float, guess: float) -> float:
+    """Find where a chance first reaches the probability: step up, and then interpolate."""
     probability = proportion("probability", probability)
-    low, high, tried = 0.0, SEARCH_RANGE[0] * guess, []
-    while (reached := chance(high, probability)) < probability:
-        tried.append((reached, high))
+    low, high, tried = 0.0, SEARCH_RANGE[0] * guess, {0.0: 0.0}
+    while tried.setdefault(high, chance(high, Aim(probability))) < probability:
         low, high = high, high * SEARCH_STEP
         if high > SEARCH_RANGE[1] * guess:
-            best = chance(max(tried)[1], math.nan)
+            best = chance(max(tried, key=tried.__getitem__), NO_AIM)
             raise DataError(
                 f"The chance gets no higher than about {best:.2f}, because the criterion also "
                 f'overestimates. Ask for a lower probability, or use method="bic" in place of AIC.'
             )
+    close = SEARCH_TOLERANCE * math.sqrt(probability * (1 - probability))
     while high - low > SEARCH_TOLERANCE * max(high, SEARCH_RANGE[0] * guess):
-        middle = (low + high) / 2
-        low, high = (middle, high) if chance(middle, probability) < probability else (low, middle)
+        slope = (tried[high] - tried[low]) / (high - low)
+        cut = LEAST_CUT * (high - low)
+        middle = min(max(low + (probability - tried[low]) / slope, low + cut), high - cut)
+        # Where the chance rises steeply, a rough one places the answer well within the tolerance.
+        tried[middle] = chance(middle, Aim(probability, slope * middle * SEARCH_TOLERANCE / CLEAR))
+        if abs(tried[middle] - probability) < close:
+            return middle
+        low, high = (middle, high) if tried[middle] < probability else (low, middle)
     return high
 
 
