@@ -58,6 +58,8 @@ class Tails:
     def __init__(self, counts: np.ndarray, weights: Array) -> None:
         self.counts = counts
         self._shares = weights / weights.sum()
+        totals = np.bincount(counts, self._shares)
+        self._by_count = [(size, totals[size]) for size in np.flatnonzero(totals).tolist()]
         self._sizes = counts.clip(1)
         self._floor = QUIETEST * self._sizes * UNLIKELY ** (2 / self._sizes)
 
@@ -79,7 +81,8 @@ class Tails:
 
     def loss(self, distances: Array, df: float) -> float:
         """Return the mean loss, without the determinant's part."""
-        return -float(self._shares @ log_density(distances, self.counts, df))
+        constant = sum(share * log_constant(size, df) for size, share in self._by_count)
+        return float(self._shares @ log_fall(distances, self.counts, df) - constant)
 
     def better_df(self, distances: Array, df: float) -> float:
         """Take one Newton step in log ν, of length at most one, towards the smallest loss."""
