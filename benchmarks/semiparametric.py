@@ -24,7 +24,7 @@ from timing import print_table, run_r
 
 import spikefactor as sf
 from spikefactor.datasets import simple_structure, simulate_factor
-from spikefactor.factor.rotation.alignment import align
+from spikefactor.factor.rotation.alignment import align, procrustes
 
 PATTERN = simple_structure(12, 3, np.resize([0.8, 0.7, 0.6, 0.5], 12))
 WEAK = np.column_stack([PATTERN[:, :2], 0.4 * (PATTERN[:, 2] > 0)])
@@ -32,25 +32,34 @@ KEY = {f"F{c + 1}": [f"x{j}" for j in np.flatnonzero(each)] for c, each in enume
 SHORT = {"chains": 1, "draws": 300}
 # ΛΦΛᵀ is checked among this many features.
 PAIRED_FEATURES = 60
+# The customary least size of a loading that counts.
+LARGE = 0.3
 
 
 def covered(posterior, truth):
-    """Return the share of each kind of parameter whose central 90% interval holds the truth."""
+    """Return the share of each kind of parameter whose central 90% interval holds the truth.
+
+    Draws that were not rotated are rotated towards the truth.
+    """
     draws = {
         name: each.values.reshape(-1, *each.shape[2:])
         for name, each in posterior["posterior"].data_vars.items()
     }
     loadings, correlation = draws["loadings"], draws["factor_correlation"]
+    if posterior.attrs["rotation"] == "none" and not posterior.attrs["fixed_axes"]:
+        for draw in loadings:
+            draw[:] = draw @ procrustes(draw, truth.loadings)
     order = align(truth.loadings, loadings.mean(axis=0))
     true_loadings = order.columns(truth.loadings)
-    is_main = true_loadings != 0
+    is_large = np.abs(true_loadings) >= LARGE
     some = slice(None, None, max(len(truth.loadings) // PAIRED_FEATURES, 1))
     pairs = np.tril_indices(len(truth.loadings[some]))
     true_common = truth.loadings[some] @ truth.factor_correlation @ truth.loadings[some].T
     common = loadings[:, some] @ correlation @ loadings[:, some].mT
     compared = {
         "loadings": (loadings, true_loadings),
-        "main loadings": (loadings[:, is_main], true_loadings[is_main]),
+        "large loadings": (loadings[:, is_large], true_loadings[is_large]),
+        "small loadings": (loadings[:, ~is_large], true_loadings[~is_large]),
         "uniquenesses": (draws["uniquenesses"], truth.uniquenesses),
         "ΛΦΛᵀ": (common[:, *pairs], true_common[pairs]),
     }
@@ -153,15 +162,28 @@ def wide_rows(rng, n_obs=200, p=20_000, k=10):
     return simulated(rng, n_obs, simple_structure(p, k, rng.uniform(0.3, 0.8, p)))
 
 
-def wide_case(rng, missing=0.0, **size):
+def wide_case(rng, model=sf.models.factor, missing=0.0, **size):
     rows, truth = wide_rows(rng, **size)
     rows[rng.random(rows.shape) < missing] = np.nan
-    return sf.sample_posterior(sf.models.factor(sample_of(rows), truth.k), random_seed=rng), truth
+    return sf.sample_posterior(model(sample_of(rows), truth.k), random_seed=rng), truth
+
+
+def random_loadings_case(rng, share):
+    """Give this share of the loadings normal values, so that a typical communality is a third."""
+    loadings = rng.normal(0, (0.05 / share) ** 0.5, (20_000, 10))
+    loadings *= rng.random(loadings.shape) < share
+    loadings /= np.sqrt(1 + np.vecdot(loadings, loadings))[:, None]
+    simulation = simulate_factor(200, loadings, random_seed=rng)
+    model = sf.models.factor(sample_of(np.array(simulation.rows)), 10)
+    return sf.sample_posterior(model, rotation=None, random_seed=rng), simulation.truth
 
 
 def wide(arguments):
     cases = {
-        "200 x 20,000, k = 10": wide_case,
+        "200 x 20,000, k = 10, simple structure": wide_case,
+        "The same, 30% of the loadings normal": partial(random_loadings_case, share=0.3),
+        "The same, all loadings normal": partial(random_loadings_case, share=1),
+        "200 x 2,000, k = 10, by the copula": partial(wide_case, model=sf.models.copula, p=2000),
         "50 x 2,000, k = 3": partial(wide_case, n_obs=50, p=2000, k=3),
         "100 x 1,000, k = 3, 20% missing": partial(wide_case, n_obs=100, p=1000, k=3, missing=0.2),
     }

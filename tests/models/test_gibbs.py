@@ -8,6 +8,7 @@ from scipy import stats
 import spikefactor as sf
 from spikefactor import models
 from spikefactor.datasets import simple_structure, simulate_factor
+from spikefactor.factor.rotation.alignment import align
 from spikefactor.models.gibbs.conjugate import (
     Prior,
     Products,
@@ -16,6 +17,7 @@ from spikefactor.models.gibbs.conjugate import (
     orthogonal_loadings,
 )
 from spikefactor.models.gibbs.truncated_normal import logarithm, single, slice_step
+from spikefactor.notes import Kind, notes_in_attrs
 from spikefactor.posterior import health_of
 from spikefactor.posterior.diagnostics import diagnose
 from spikefactor.posterior.draws import Draws
@@ -81,7 +83,7 @@ def test_wide_draws_are_those_of_nuts_on_the_same_model(missing, monkeypatch):
     nuts = sf.sample_posterior(models.factor(rows, 2), tune=200, **options)
     assert "diverging" in nuts["sample_stats"]
     assert "diverging" not in gibbs["sample_stats"]
-    for name in ["loadings", "uniquenesses", *["mean"] * bool(missing)]:
+    for name in ["raw_loadings", "noise", *["mean"] * bool(missing)]:
         ours, theirs = (each["posterior"][name].values for each in (gibbs, nuts))
         spread = theirs.std(axis=(0, 1))
         gaps = (ours.mean(axis=(0, 1)) - theirs.mean(axis=(0, 1))) / spread
@@ -98,6 +100,45 @@ def test_wide_intervals_cover_and_the_chains_pass():
     assert 0.86 < np.mean((lower < truth.uniquenesses) & (truth.uniquenesses < upper)) < 0.94
     assert health_of(posterior).healthy
     assert sf.compare_estimates(posterior, sf.fit_factors(rows, 3)).agree
+
+
+@pytest.mark.parametrize("model", [models.factor, models.copula])
+def test_large_and_small_loadings_of_many_correlated_factors_cover_alike(model):
+    rng = np.random.default_rng(0)
+    pattern = simple_structure(1200, 8, rng.uniform(0.4, 0.8, 1200))
+    rows = simulate_factor(120, pattern, factor_correlation=0.3, random_seed=rng).rows
+    draws = sf.sample_posterior(model(rows, 8), draws=200, chains=1)["posterior"]
+    loadings, correlations = draws["loadings"].values[0], draws["factor_correlation"].values[0]
+    truth = align(pattern, loadings.mean(axis=0)).columns(pattern)
+    lower, upper = np.quantile(loadings, [0.05, 0.95], axis=0)
+    for chosen in (truth > 0, truth == 0):
+        assert 0.86 < ((lower < truth) & (truth < upper))[chosen].mean() < 0.94
+    pairs = correlations[:, *np.tril_indices(8, -1)]
+    assert pairs.mean() == pytest.approx(0.3, abs=0.06)
+    assert pairs.std(axis=0).mean() == pytest.approx((1 - 0.3**2) / 120**0.5, rel=0.1)
+
+
+def test_log_likelihoods_of_wide_data_are_those_of_the_shrunken_draws(monkeypatch):
+    rows = wide()[0]
+    shown = sf.sample_posterior(models.factor(rows, 2), data=rows, draws=50)
+    monkeypatch.setattr("spikefactor.models.gibbs.factor_draws.unshrunk", lambda *_, **__: {})
+    own = sf.sample_posterior(models.factor(rows, 2), data=rows, draws=50)
+    np.testing.assert_allclose(*(it["log_likelihood"]["rows"] for it in (shown, own)), rtol=1e-6)
+    assert np.linalg.norm(shown["posterior"]["loadings"]) > np.linalg.norm(
+        own["posterior"]["loadings"]
+    )
+
+
+@pytest.mark.parametrize(("model", "half"), [(models.factor, 55), (models.copula, 5)])
+def test_two_equal_factors_share_the_draws_of_one_and_a_note_says_so(model, half):
+    rows = simulate_factor(100, simple_structure(2 * half, 2, 0.7), random_seed=0).rows
+    rows = np.vstack([rows, np.roll(rows, half, axis=1)])
+    posterior = sf.sample_posterior(model(rows, 1), draws=200, chains=2)
+    uniquenesses = posterior["posterior"]["uniquenesses"].values
+    is_first = uniquenesses[..., :half].mean(axis=-1) < uniquenesses[..., half:].mean(axis=-1)
+    assert is_first.mean() == pytest.approx(0.5, abs=0.1)
+    assert Kind.SEVERAL_MODES in {note.kind for note in notes_in_attrs(posterior.attrs)}
+    assert health_of(posterior).rhat < 1.05
 
 
 def test_one_stuck_feature_among_thousands_is_seen():

@@ -17,6 +17,7 @@ from pymc.distributions.dist_math import log_diff_normal_cdf
 
 from spikefactor.arguments import whole_number
 from spikefactor.errors import DataError, list_names
+from spikefactor.factor.estimators.ml import fit_ml
 from spikefactor.factor.fitting import require_identified
 from spikefactor.factor.key import Key, key_signs
 from spikefactor.factor.labels import BETWEEN_FACTORS, PATTERN, factor_names
@@ -32,6 +33,7 @@ from spikefactor.models.margins import (
 from spikefactor.models.observation import row_labels
 from spikefactor.models.priors import GAMMA_SHAPE, LOADING_DF, NOISE_SHARE, MatrixT, loading_scale
 from spikefactor.models.settings import Settings, datum, write_settings
+from spikefactor.models.starts import Start, rival_starts
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.linalg.gram import unit_columns
 from spikefactor.numerics.linalg.roots import short_root
@@ -46,6 +48,8 @@ SLOPE_SD = 10.0
 FAR = 1e3
 # The correlations of a factor with one feature are not identified, nor a lone factor with two.
 FEWEST_FEATURES, FEWEST_FEATURES_ALONE = 2, 3
+# With a pattern, chains start from loadings of about this size.
+START_LOADING = 0.5
 
 
 def copula(data: Data, k: int | None = None, *, pattern: Key | None = None) -> pm.Model:
@@ -100,10 +104,20 @@ def copula(data: Data, k: int | None = None, *, pattern: Key | None = None) -> p
     notes = (*sample.notes, *(() if pattern else surplus_notes(ranked, len(factors))))
     sampler = copula_sampler(scores, len(factors), directions)
     reading = preprocessing_of(sample, standardize=True, copula=True)
-    write_settings(
-        model, Settings("copula", "ranks", True, notes, sampler=sampler, preprocessing=reading)
-    )
+    starts = _starts(scores, weights, len(factors), directions)
+    settings = Settings("copula", "ranks", True, notes, sampler=sampler, starts=starts)
+    write_settings(model, settings._replace(preprocessing=reading))
     return model
+
+
+def _starts(scores: Array, weights: Array, k: int, directions: Array | None) -> tuple[Start, ...]:
+    """Return rough values from the pattern, or else the optima of the normal scores' likelihood."""
+    if directions is not None:
+        noise = np.full(len(directions), 1 - START_LOADING**2)
+        return (Start(START_LOADING * directions, noise, float(weights.sum())),)
+    root = short_root(unit_columns(scores * np.sqrt(weights)[:, None]))
+    first = Start(*fit_ml(root, k)[:2], float(weights.sum()))
+    return first, *rival_starts(root, first)
 
 
 def _as_sample(scores: Array, sample: Sample) -> Sample:

@@ -155,7 +155,7 @@ def _elliptical(
         likelihood,
         bool(standardize),
         (*sample.notes, *surplus_notes(sample, k)),
-        sampler=gibbs_sampler(sample, starts) if is_conjugate else None,
+        sampler=gibbs_sampler(sample, k) if is_conjugate else None,
         starts=starts,
         has_default_priors=not priors.replaces,
         preprocessing=preprocessing_of(sample, standardize=standardize, location=guide.mean),

@@ -18,6 +18,8 @@ from spikefactor.notes import Note
 from spikefactor.numerics.arrays import Array
 
 COORDINATE = "spikefactor_settings"
+# The names of draws that a sampler brings to be reported in place of the model's own.
+UNSHRUNK = {"loadings": "unshrunk_loadings", "uniquenesses": "unshrunk_uniquenesses"}
 # Only some built-in models have these variables, and their posteriors are read by these names.
 RESERVED = frozenset(
     {"df", "factor_correlation", "loadings", "noise_variance", "spikes", "uniquenesses"}
@@ -28,10 +30,11 @@ RESERVED = frozenset(
 class OwnSampler(NamedTuple):
     """A sampler that a model brings in place of NUTS, with its default effort.
 
-    `draw(model, chains=, draws=, tune=, rng=)` returns arrays of one chain after another, with
-    unrotated `loadings` and `uniquenesses`. If it has `factor_correlation` too, the factors stay
-    as they are. `seconds(chains=, draws=, tune=)` estimates its time. Unless it `takes_changes`,
-    it serves only the model as it was built.
+    `draw(model, start, chains=, draws=, tune=, rng=)` returns arrays of one chain after another,
+    from one of the model's starts if it has any. They hold unrotated `loadings` and `uniquenesses`,
+    and perhaps `UNSHRUNK` ones. With `factor_correlation`, the factors stay as they are.
+    `seconds(chains=, draws=, tune=)` estimates its time. Unless it `takes_changes`, it serves only
+    the model as it was built.
     """
 
     draw: Callable[..., dict[str, Array]]

@@ -8,6 +8,8 @@ import numpy as np
 from spikefactor.factor.estimators.ml import solve_ml
 from spikefactor.factor.rotation.rotations import rotate_loadings
 from spikefactor.models.kernels.axes import Axes, axes_of
+from spikefactor.models.kernels.densities import matrix_t
+from spikefactor.models.priors import GAMMA_SHAPE, LOADING_DF, NOISE_SHARE, loading_scale
 from spikefactor.numerics.arrays import DEFAULT_SEED, Array
 from spikefactor.numerics.linalg.gram import column_squares
 from spikefactor.numerics.linalg.spectra import principal_axes
@@ -23,16 +25,22 @@ MOST_SETS = 8
 RANDOM_STARTS = 6
 # Each start is optimised only until its log-likelihood is known to about this.
 PRECISION = 0.01
+# With more features than this and than rows, the optima of equal factors lie thousands apart.
+MOST_FEATURES = 1000
 
 
 class Start(NamedTuple):
-    """Loadings and noise near a mode, the degrees of freedom behind them, and ν − 2."""
+    """Loadings and noise near a mode, the degrees of freedom behind them, and ν − 2.
+
+    `log_mass` estimates the mode's posterior mass, relative to that of the model's first start.
+    """
 
     loadings: Array
     noise: Array
     dof: float
     excess_df: float = 0.0
     coupled: bool = True
+    log_mass: float = 0.0
 
     def axes(self) -> Axes:
         """Return the axes in which to sample around it."""
@@ -51,8 +59,7 @@ def rival_starts(root: Array, first: Start) -> list[Start]:
     each set of k of the rotated principal axes is a start. Random ones find what those miss.
     """
     (p, k), deviations = first.loadings.shape, np.sqrt(column_squares(root))
-    # With more features than rows the factors are all but known, and so is their order.
-    if not k or p > first.dof:
+    if not k or p > max(first.dof, MOST_FEATURES):
         return []
     noise_scale = first.axes().noise_scale
     values, axes = principal_axes(root / noise_scale, min(k + FURTHER_FACTORS, *root.shape))
@@ -68,6 +75,22 @@ def rival_starts(root: Array, first: Start) -> list[Start]:
         optimum = solve_ml(root, k, shares, tolerance)
         start = first._replace(loadings=optimum.loadings, noise=optimum.uniquenesses)
         distance = min(np.abs(start.noise_shares - each.noise_shares).max() for each in found)
-        if distance > DISTINCT and first.dof * (optimum.loss - best) / 2 < NEGLIGIBLE:
-            found.append(start)
+        gain = first.dof * (best - optimum.loss) / 2
+        if distance > DISTINCT and gain > -NEGLIGIBLE:
+            found.append(start._replace(log_mass=gain + _prior_mass(start) - _prior_mass(first)))
     return found[1:]
+
+
+def _prior_mass(start: Start) -> float:
+    """Return the log of the default prior's density at a mode times its volume, up to a constant.
+
+    That is Laplace's approximation. With θ the eigenvalues of ΛᵀΨ⁻²Λ, a loading's variance is
+    u(1 + 1/θ)/n, and a uniqueness's 2u²/n.
+    """
+    p, k = start.loadings.shape
+    noise = start.noise_shares.clip(start.dof**-0.5)
+    loadings = start.loadings / np.sqrt(start.noise + column_squares(start.loadings.T))[:, None]
+    strengths = np.linalg.svdvals(loadings / np.sqrt(noise)[:, None]) ** 2
+    of_loadings = matrix_t(loadings, np.full(p, loading_scale(p)), LOADING_DF)[0]
+    of_noise = (GAMMA_SHAPE + k / 2) * np.log(noise) - GAMMA_SHAPE / NOISE_SHARE * noise
+    return of_loadings + of_noise.sum() + (p - k) / 2 * np.log1p(1 / strengths).sum()

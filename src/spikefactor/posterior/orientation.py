@@ -11,14 +11,15 @@ import xarray as xr
 from spikefactor.errors import DataError, list_names
 from spikefactor.factor.labels import factor_arrays
 from spikefactor.factor.rotation.alignment import align, procrustes
-from spikefactor.factor.rotation.optimizer import unit_variance
 from spikefactor.factor.rotation.options import RotationOptions, rotation_settings
 from spikefactor.factor.rotation.rotations import ROTATIONS, Rotated, Rotation
 from spikefactor.models.distributions import is_correlated
+from spikefactor.models.settings import UNSHRUNK
 from spikefactor.notes import Kind, Note
 from spikefactor.numerics.arrays import DEFAULT_SEED, Array
 from spikefactor.numerics.threads import blas_threads_for
 from spikefactor.posterior.chains.sampler import Chains, Sampler, flat_variables
+from spikefactor.posterior.denoising import denoised_axes, on_axes
 from spikefactor.posterior.draws import (
     Draws,
     centre_thinning,
@@ -31,9 +32,6 @@ from spikefactor.posterior.targets.symmetry import Symmetry
 AUTO = "auto"
 # Each thread rotates this many loadings at a time. More threads would wait for the interpreter.
 LOADINGS_AT_ONCE, MOST_THREADS = 1_600_000, 4
-# Beyond this many features the rotation varies less between draws than noise biases it. A longer
-# step than the second number is no such bias, but a surplus factor or an undetermined rotation.
-MANY_FEATURES, LONGEST_STEP = 100, 0.08
 
 
 class Choice(NamedTuple):
@@ -100,6 +98,9 @@ def orient(
     if settings.design and sampler.graph is None:
         return chains.variables, False
     draws, rescales = chains.draws, settings.rescales_draws
+    if is_unshrunk := UNSHRUNK["loadings"] in arrays:
+        draws = draws._replace(**{name: arrays[own] for name, own in UNSHRUNK.items()})
+        rescales = False
     uniquenesses = draws.uniquenesses / draws.variances if rescales else draws.uniquenesses
     if sampler.graph is not None:
         arrays, rotated = _orient_graph(sampler, arrays, choice.rule, rng)
@@ -111,10 +112,11 @@ def orient(
         rotated = Rotated(arrays["loadings"] * ratios, arrays["factor_correlation"])
         variables, is_rotated = chains.variables, False
     else:
+        raw = arrays.get("raw_loadings")
         rotated = rotate_draws(
-            draws, choice.rule, rng, rescales=rescales, raw=arrays.get("raw_loadings")
+            draws, choice.rule, rng, rescales=rescales, raw=raw, overwrite=is_unshrunk
         )
-        variables, is_rotated = chains.variables, True
+        variables, is_rotated = chains.variables.drop_vars(UNSHRUNK.values(), errors="ignore"), True
 
     named = factor_arrays(rotated)
     if "noise_variance" not in arrays or not settings.exploratory:
@@ -137,59 +139,36 @@ def rotate_draws(
     rescales: bool = False,
     raw: Array | None = None,
     like: Array | None = None,
+    overwrite: bool = False,
 ) -> Rotated:
     """Rotate each draw by itself, in the sign and order of the others, or of the loadings `like`.
 
     If it `rescales`, each is standardised first. The `raw` loadings are rotated too, in place.
-    Wide data have room for no further copy of their draws, so threads take a few at a time.
+    Wide data have room for no further copy of their draws, so threads take a few at a time, and
+    may `overwrite` them.
     """
     count, p, k = draws.loadings.shape
     few = draws.take(slice(None, None, centre_thinning(draws)))
-    centre = rotated_centre(few.standardized() if rescales else few, rule, rng)
+    few = few.standardized() if rescales else few
+    centre = rotated_centre(few, rule, rng)
     if like is not None:
         order = align(centre.loadings, like)
         centre = Rotated(order.columns(centre.loadings), order.square(centre.factor_correlation))
-    correction = _noise_correction(centre, rule, len(few.df))
-    rotated = Rotated(np.empty_like(draws.loadings), np.empty((count, k, k)))
+    axes = denoised_axes(few.loadings, centre, rule)
+    room = draws.loadings if overwrite else np.empty_like(draws.loadings)
+    rotated = Rotated(room, np.empty((count, k, k)))
 
     def rotate(part: slice) -> None:
         shown = (draws.take(part).standardized() if rescales else draws.take(part)).loadings
-        found = rotate_near(shown, rule, centre)
-        if correction is not None:
-            found = _transformed(found, correction)
-        rotated.loadings[part], rotated.factor_correlation[part] = found[:2]
+        found = rotate_near(shown, rule, centre) if axes is None else on_axes(shown, axes)
         if raw is not None:
             raw[part] = raw[part] @ procrustes(shown, found.loadings)
+        rotated.loadings[part], rotated.factor_correlation[part] = found[:2]
 
     size = max(LOADINGS_AT_ONCE // max(p * k, 1), 1)
     with blas_threads_for(0), ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS)) as pool:
         list(pool.map(rotate, (slice(first, first + size) for first in range(0, count, size))))
     return rotated
-
-
-def _noise_correction(centre: Rotated, rule: Rotation | None, count: int) -> Array | None:
-    """Return the matrix that takes the effect of noise out of an oblique rotation of many features.
-
-    Noise in the loadings makes the factors look less correlated, by an amount that more features do
-    not lessen. A draw has twice an estimate's noise variance, and the mean of m draws 1 + 1/m times
-    it. So the step from their axes to those of their mean is extended to no noise at all, as in
-    simulation extrapolation (Cook and Stefanski 1994).
-    """
-    if not (rule and rule.oblique and len(centre.loadings) > MANY_FEATURES and count > 1):
-        return None
-    again = rotate_near(centre.orthogonal(), rule, centre).loadings
-    step = np.linalg.lstsq(centre.loadings, again - centre.loadings)[0]
-    if np.abs(step).max(initial=0) > LONGEST_STEP:
-        return None
-    return np.eye(len(step)) + step * 2 / (1 - 1 / count)
-
-
-def _transformed(rotated: Rotated, matrix: Array) -> Rotated:
-    """Return the patterns times a matrix, on factors of variance one that keep ΛΦΛᵀ."""
-    root = np.linalg.cholesky(rotated.factor_correlation)
-    transforms, correlation = unit_variance(np.linalg.solve(root, matrix))
-    loadings = rotated.loadings @ (root @ transforms).astype(rotated.loadings.dtype)
-    return Rotated(loadings, correlation)
 
 
 def _orient_graph(

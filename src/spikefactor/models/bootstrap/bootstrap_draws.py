@@ -19,7 +19,14 @@ LEAST_ACCEPTANCE = 0.01
 
 
 def bootstrap_draws(
-    refit: Refit, model: pm.Model, *, chains: int, draws: int, tune: int, rng: np.random.Generator
+    refit: Refit,
+    model: pm.Model,
+    _start: None,
+    *,
+    chains: int,
+    draws: int,
+    tune: int,
+    rng: np.random.Generator,
 ) -> dict[str, Array]:
     """Return independent draws, or a chain over them if the model was changed, with no tuning."""
     total = chains * draws

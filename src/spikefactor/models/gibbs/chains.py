@@ -12,6 +12,7 @@ import pymc as pm
 from spikefactor.models.gibbs.conjugate import Prior, State
 from spikefactor.models.priors import LOADING_DF
 from spikefactor.models.settings import datum
+from spikefactor.models.starts import Start
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.threads import blas_threads_for
 
@@ -20,20 +21,18 @@ DISPERSION = 2.0
 # From this many loadings on, draws are kept in single precision, whose error is far below theirs.
 MANY_LOADINGS = 5000
 
-# From a chain's number and generator to an endless run of draws of the model's variables.
-type Chain = Callable[[int, np.random.Generator], Iterator[dict[str, Array]]]
+# From a chain's generator to an endless run of draws of the model's variables.
+type Chain = Callable[[np.random.Generator], Iterator[dict[str, Array]]]
 
 
-def initial_state(
-    loadings: Array, uniquenesses: Array, prior: Prior, dof: float, rng: np.random.Generator
-) -> State:
-    """Return a random state near p x k loadings on uncorrelated factors, and their uniquenesses."""
-    p, k = loadings.shape
-    error = DISPERSION / math.sqrt(dof)
-    noise = np.maximum(uniquenesses, error * np.median(uniquenesses))
-    start = loadings.T + error * np.sqrt(noise) * rng.standard_normal((k, p))
+def initial_state(start: Start, prior: Prior, rng: np.random.Generator) -> State:
+    """Return a random state near a start."""
+    p, k = start.loadings.shape
+    error = DISPERSION / math.sqrt(start.dof)
+    noise = np.maximum(start.noise, error * np.median(start.noise))
+    loadings = start.loadings.T + error * np.sqrt(noise) * rng.standard_normal((k, p))
     noise *= np.exp(error * rng.standard_normal(p))
-    return State(np.ascontiguousarray(start * (prior.precisions > 0)), np.eye(k), noise)
+    return State(np.ascontiguousarray(loadings * (prior.precisions > 0)), np.eye(k), noise)
 
 
 def prior_of(model: pm.Model, free: np.ndarray | None = None) -> Prior:
@@ -52,7 +51,7 @@ def run_chains(
     allocating, stopped = Lock(), Event()
 
     def run(number: int, own: np.random.Generator) -> None:
-        for place, draw in zip(range(-tune, draws), chain(number, own), strict=False):
+        for place, draw in zip(range(-tune, draws), chain(own), strict=False):
             if stopped.is_set():
                 return
             is_large = max(each.size for each in draw.values()) >= MANY_LOADINGS

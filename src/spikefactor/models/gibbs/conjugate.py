@@ -56,23 +56,23 @@ class State(NamedTuple):
 @compiled
 def conjugate_steps(
     state: State, prior: Prior, products: Products, count: int, rng: np.random.Generator
-) -> None:
-    """Take `count` steps, each of which draws the scores, then W, L and u."""
+) -> tuple[Array, Array]:
+    """Take `count` steps, each of which draws the scores G, then W, L and u. Return GᵀG and GᵀX."""
     k, p = state.loadings.shape
-    gram: Array
-    cross: Array
+    gram: Array = np.zeros((k, k))
+    cross: Array = np.zeros((0, p))
     for _ in range(count):
         if k and prior.is_exploratory:
             _mix_factors(state, prior, rng)
         else:
             _rescale_factors(state, prior, rng)
-        gram, cross = np.zeros((k, k)), np.zeros((0, p))
         if k:
             gram, cross = _score_products(state, products, prior.is_exploratory, rng)
             drawn = _wishart_factor(gram + np.eye(k), prior.wishart_dof + products.dof, rng)
             _assign(state.precision, drawn @ drawn.T)
         _draw_loadings(state, prior, gram, cross, products.coverage, rng)
         _draw_noise(state, prior, gram, cross, products, rng)
+    return gram, cross
 
 
 @compiled

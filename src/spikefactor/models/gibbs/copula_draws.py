@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 import pymc as pm
 
-from spikefactor.factor.estimators.ml import fit_ml
 from spikefactor.models.gibbs.chains import initial_state, prior_of, run_chains
 from spikefactor.models.gibbs.conjugate import State, orthogonal_loadings
 from spikefactor.models.gibbs.latent import Cells, LatentChain, sweep_seconds
@@ -14,14 +13,11 @@ from spikefactor.models.gibbs.truncated_normal import single
 from spikefactor.models.margins import latent_bounds, mean_between
 from spikefactor.models.own_samplers import sampler_of
 from spikefactor.models.settings import OwnSampler, datum
+from spikefactor.models.starts import Start
 from spikefactor.numerics.arrays import Array
-from spikefactor.numerics.linalg.gram import unit_columns
-from spikefactor.numerics.linalg.roots import short_root
 
 # A draw takes no more sweeps than this, and no more than one if they would last this many seconds.
 MOST_SWEEPS, SECONDS_PER_DRAW = 8, 0.005
-# With a pattern, chains start from loadings of about this size.
-START_LOADING = 0.5
 
 
 def copula_sampler(scores: Array, k: int, directions: Array | None) -> OwnSampler:
@@ -39,6 +35,7 @@ def copula_sampler(scores: Array, k: int, directions: Array | None) -> OwnSample
 
 def _draw(
     model: pm.Model,
+    start: Start,
     *,
     directions: Array | None,
     sweeps: int,
@@ -57,23 +54,16 @@ def _draw(
     )
     cells = Cells(low, high, middle, weights, datum(model, "design").T, np.flatnonzero(is_binary))
     prior = prior_of(model, None if directions is None else directions != 0)
-    start = _start(scores * np.sqrt(weights)[:, None], directions, len(prior.precisions))
 
-    def chain(_number: int, rng: np.random.Generator) -> Iterator[dict[str, Array]]:
-        latent = LatentChain(cells, prior, initial_state(*start, prior, weights.sum(), rng), rng)
+    def chain(rng: np.random.Generator) -> Iterator[dict[str, Array]]:
+        latent = LatentChain(cells, prior, initial_state(start, prior, rng), rng)
         while True:
             for _ in range(sweeps):
                 latent.sweep()
-            yield _variables(latent.state, directions) | {"raw_slopes": latent.slopes}
+            named = _variables(latent.state, directions) | {"raw_slopes": latent.slopes}
+            yield named | latent.unshrunk(standardize=True)
 
     return run_chains(chain, chains, draws, tune, rng)
-
-
-def _start(scores: Array, directions: Array | None, k: int) -> tuple[Array, Array]:
-    """Return rough loadings and uniquenesses, from the normal scores or from the pattern."""
-    if directions is not None:
-        return START_LOADING * directions, np.full(len(directions), 1 - START_LOADING**2)
-    return fit_ml(short_root(unit_columns(scores)), k)[:2]
 
 
 def _variables(state: State, directions: Array | None) -> dict[str, Array]:

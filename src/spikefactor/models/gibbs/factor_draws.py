@@ -5,7 +5,6 @@ regression. So successive Gibbs draws are nearly independent, and each costs abo
 """
 
 from collections.abc import Iterator
-from functools import partial
 
 import numpy as np
 import pymc as pm
@@ -21,9 +20,10 @@ from spikefactor.models.gibbs.conjugate import (
 )
 from spikefactor.models.gibbs.latent import MOST_FEATURES_REDUCED, Cells, LatentChain, sweep_seconds
 from spikefactor.models.gibbs.truncated_normal import single
+from spikefactor.models.gibbs.unshrinking import unshrunk
 from spikefactor.models.observation import observed_rows, reads_rows
 from spikefactor.models.own_samplers import sampler_of
-from spikefactor.models.settings import OwnSampler, datum
+from spikefactor.models.settings import OwnSampler, datum, read_settings
 from spikefactor.models.starts import Start
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.linalg.gram import column_squares
@@ -40,12 +40,9 @@ COSTLY_PATTERNS = 1_000_000
 STEP_SECONDS, PRODUCT_SECONDS = 50e-6, 60e-12
 
 
-def gibbs_sampler(sample: Sample, starts: tuple[Start, ...]) -> OwnSampler | None:
-    """Return the Gibbs sampler, or None where gradients are so cheap that they do better.
-
-    The chains take turns at the likelihood's optima, so R-hat shows any that they cannot leave.
-    """
-    (p, k), patterns = starts[0].loadings.shape, 0
+def gibbs_sampler(sample: Sample, k: int) -> OwnSampler | None:
+    """Return the Gibbs sampler, or None where gradients are so cheap that they do better."""
+    p, patterns = sample.n_features, 0
     if has_missing_values(sample) and reads_rows(sample, "gaussian"):
         patterns = len(distinct_patterns(np.isnan(table_of(sample).values))[0])
     if p <= MOST_FEATURES_REDUCED and patterns * p * k**2 < COSTLY_PATTERNS:
@@ -54,29 +51,24 @@ def gibbs_sampler(sample: Sample, starts: tuple[Start, ...]) -> OwnSampler | Non
         seconds = sweep_seconds(sample.n_obs, p, k)
     else:
         seconds = STEP_SECONDS + PRODUCT_SECONDS * min(sample.n_obs, p) * p * k
-    return sampler_of(partial(_draw, starts), seconds, p * k)
+    return sampler_of(_draw, seconds, p * k)
 
 
 def _draw(
-    starts: tuple[Start, ...],
-    model: pm.Model,
-    *,
-    chains: int,
-    draws: int,
-    tune: int,
-    rng: np.random.Generator,
+    model: pm.Model, start: Start, *, chains: int, draws: int, tune: int, rng: np.random.Generator
 ) -> dict[str, Array]:
-    prior, data = prior_of(model), _data(model, starts[0])
+    prior, data = prior_of(model), _data(model, start)
+    standardize = read_settings(model).standardize
 
-    def chain(number: int, rng: np.random.Generator) -> Iterator[dict[str, Array]]:
-        start = starts[number % len(starts)]
-        state = initial_state(start.loadings, start.noise, prior, start.dof, rng)
+    def chain(rng: np.random.Generator) -> Iterator[dict[str, Array]]:
+        state = initial_state(start, prior, rng)
         if isinstance(data, Cells):
             yield from _with_missing_values(model, data, prior, state, rng)
         else:
             while True:
-                conjugate_steps(state, prior, data, 1, rng)
-                yield _variables(state)
+                products = conjugate_steps(state, prior, data, 1, rng)
+                shown = unshrunk(state, prior, *products, data.coverage, standardize=standardize)
+                yield _variables(state) | shown
 
     variables = run_chains(chain, chains, draws, tune, rng)
     same = {"loadings": "raw_loadings", "uniquenesses": "noise"}
@@ -110,10 +102,11 @@ def _with_missing_values(
     """Draw the missing values too, and the mean if it is a parameter, as if its prior were flat."""
     latent = LatentChain(cells, prior, state, rng)
     location, scale = datum(model, "location"), datum(model, "scale")
+    standardize = read_settings(model).standardize
     while True:
         latent.sweep()
         mean = {"mean": location + scale * latent.slopes[:, 0]} if latent.slopes.size else {}
-        yield _variables(state) | mean
+        yield _variables(state) | mean | latent.unshrunk(standardize=standardize)
 
 
 def _variables(state: State) -> dict[str, Array]:

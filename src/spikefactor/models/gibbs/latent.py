@@ -22,6 +22,7 @@ from spikefactor.models.gibbs.conjugate import (
     score_distribution,
 )
 from spikefactor.models.gibbs.truncated_normal import single, slice_step
+from spikefactor.models.gibbs.unshrinking import unshrunk
 from spikefactor.numerics.arrays import Array
 
 # Up to this many features, the p x p cross-products are worth forming, and steps on them are so
@@ -65,7 +66,7 @@ class LatentChain:
         self.values, self.slopes = cells.start.copy(), np.zeros((len(cells.start), len(design)))
         self._dof = float(weights.sum()) - len(design)
         inverse = np.linalg.inv((design * weights) @ design.T)
-        self._regression = (inverse @ design * weights).T.astype(single)
+        self._projection = (inverse @ design * weights).T.astype(single)
         self._slope_spread = np.linalg.cholesky(inverse).T
         self._roots = np.sqrt(weights).astype(single)
         # The scores, with the design below them.
@@ -81,10 +82,19 @@ class LatentChain:
             self._rescale_binary()
         self._draw_values()
 
+    def unshrunk(self, *, standardize: bool) -> dict[str, Array]:
+        """Return what to report in place of the draw: nothing with few features or a pattern."""
+        p = len(self.values)
+        if p <= MOST_FEATURES_REDUCED or not self.prior.is_exploratory:
+            return {}
+        return unshrunk(
+            self.state, self.prior, self._gram, self._cross, np.ones(p), standardize=standardize
+        )
+
     def _draw_parameters(self) -> None:
         state, rng, centred = self.state, self.rng, self._work
         k, p = state.loadings.shape
-        slopes, dof = self.values @ self._regression, self._dof
+        slopes, dof = self.values @ self._projection, self._dof
         np.subtract(self.values, np.dot(slopes, self._terms[k:], out=centred), out=centred)
         centred *= self._roots
         if p <= min(MOST_FEATURES_REDUCED, dof):
@@ -95,7 +105,7 @@ class LatentChain:
             root, steps = centred.T, 1
         squares = np.vecdot(root.T, root.T).astype(float)
         products = Products(np.asfortranarray(root, single), squares, dof, np.ones(p))
-        conjugate_steps(state, self.prior, products, steps, rng)
+        self._gram, self._cross = conjugate_steps(state, self.prior, products, steps, rng)
         white = rng.standard_normal((k + p, slopes.shape[1])) @ self._slope_spread
         self.slopes = slopes + orthogonal_loadings(state) @ white[:k]
         self.slopes += np.sqrt(state.noise)[:, None] * white[k:]
@@ -118,6 +128,7 @@ class LatentChain:
         noise *= scales**2
         self.slopes *= scales[:, None]
         self.values *= scales[:, None].astype(single)
+        self._cross *= scales
 
     def _draw_values(self) -> None:
         state, rng, means = self.state, self.rng, self._work

@@ -8,7 +8,7 @@ import numpy as np
 from spikefactor.arguments import proportion, whole_number
 from spikefactor.memory import require_memory
 from spikefactor.models.observation import observed_rows
-from spikefactor.models.settings import datum
+from spikefactor.models.settings import UNSHRUNK, datum
 from spikefactor.notes import Kind, Note
 from spikefactor.posterior.chains.bridge import Evidence
 from spikefactor.posterior.chains.modes import mix, total_evidence
@@ -37,7 +37,7 @@ FEWEST_DRAWS = 16
 # These are checked through Σ. Where the factors may rotate, so are the loadings, since those of
 # a surplus factor are not identified.
 OF_COVARIANCE = ("uniquenesses", "noise", "excess_df")
-OF_LOADINGS = ("loadings", "raw_loadings")
+OF_LOADINGS = ("loadings", "raw_loadings", *UNSHRUNK.values())
 
 
 class Run(NamedTuple):

@@ -27,7 +27,12 @@ def total_evidence(modes: Sequence[Chains], rng: np.random.Generator) -> Evidenc
 
 
 def _mass(chains: Chains, rng: np.random.Generator) -> Evidence:
-    """Return a mode's mass: by a bridge, or else as its mean log-density plus its entropy."""
+    """Return a mode's mass: by a bridge, or else as its mean log-density plus its entropy.
+
+    Gibbs chains have no density at hand, so theirs is the estimate at their start.
+    """
+    if chains.start:
+        return Evidence(chains.start.log_mass, np.nan)
     density, points = chains.target, chains.points
     assert density is not None
     assert points is not None
@@ -46,17 +51,18 @@ def mix(
     if len(modes) == 1:
         return modes[0], []
     weights = softmax([_mass(each, rng).log_evidence for each in modes])
-    shape = modes[0].statistics["diverging"].shape
+    shape = modes[0].variables.sizes["chain"], modes[0].variables.sizes["draw"]
     chosen = xr.DataArray(rng.choice(len(modes), shape, p=weights), dims=("chain", "draw"))
+    numbered = [it.statistics.assign(mode=xr.full_like(chosen, at)) for at, it in enumerate(modes)]
     variables, statistics = (
-        xr.concat(parts, "mode").isel(mode=chosen)
-        for parts in ([it.variables for it in modes], [it.statistics for it in modes])
+        xr.concat(parts, "rival").isel(rival=chosen)
+        for parts in ([it.variables for it in modes], numbered)
     )
     places = chosen.values.ravel(), np.arange(chosen.size)
     draws = Draws(
         *(np.stack(part)[places] for part in zip(*(it.draws for it in modes), strict=True))
     )
-    mixture = Chains(variables, draws, statistics.assign(mode=chosen))
+    mixture = Chains(variables, draws, statistics)
     return mixture, _notes(modes, weights, features)
 
 

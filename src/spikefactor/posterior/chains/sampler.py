@@ -8,7 +8,7 @@ import xarray as xr
 
 from spikefactor.errors import DataError
 from spikefactor.factor.labels import factor_names
-from spikefactor.models.settings import is_unchanged, read_settings
+from spikefactor.models.settings import UNSHRUNK, is_unchanged, read_settings
 from spikefactor.models.starts import Start
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.threads import blas_threads_for
@@ -35,7 +35,7 @@ LONGER_TUNING = 2
 class Chains(NamedTuple):
     """A model's variables, their draws of Σ, and the sampler's statistics.
 
-    Unless the model brought its own sampler, there are also the flat points and their target.
+    There are also the flat points and their target, or else the start of the model's own sampler.
     """
 
     variables: xr.Dataset
@@ -43,14 +43,19 @@ class Chains(NamedTuple):
     statistics: xr.Dataset
     points: Array | None = None
     target: Target | None = None
+    start: Start | None = None
 
 
 class _Mode(NamedTuple):
-    """A density, the optimum to start from if it has one, and the noise's shares there."""
+    """A density, the optimum to start from if it has one, and the noise's shares there.
 
-    target: Target
+    A model's own sampler needs only the `start`.
+    """
+
+    target: Target | None
     centre: Array | None
     shares: Array
+    start: Start | None = None
 
 
 class Sampler:
@@ -92,11 +97,6 @@ class Sampler:
 
     def run(self, effort: Effort, rng: np.random.Generator, *, progressbar: bool) -> list[Chains]:
         """Draw a set of chains in each mode that the chains of the others do not reach."""
-        if self.own:
-            lengths = {"chains": effort.chains, "draws": effort.draws, "tune": effort.tune}
-            empty = xr.Dataset(coords={"chain": range(effort.chains), "draw": range(effort.draws)})
-            variables = self.labelled(self.own.draw(self.model, rng=rng, **lengths), empty)
-            return [Chains(variables, Draws.of(variables, self.size.p), empty)]
         # Each chain has a thread of its own, so BLAS gets no more.
         with blas_threads_for(0):
             self._modes = self._modes or self._find_modes(rng)
@@ -113,6 +113,9 @@ class Sampler:
         return found
 
     def _find_modes(self, rng: np.random.Generator) -> list[_Mode]:
+        if self.own:
+            modes = [_Mode(None, None, it.noise_shares, it) for it in self.settings.starts]
+            return modes or [_Mode(None, None, np.zeros(self.size.p))]
         if self.graph is None and self.settings.design:
             only = ConfirmatoryTarget(self.settings.design, self.model)
             return [_Mode(only, np.zeros(only.size), np.zeros(self.size.p))]
@@ -145,7 +148,8 @@ class Sampler:
         return (name, starts) if starts else None
 
     def _run(self, mode: _Mode, effort: Effort, rng: np.random.Generator, progress: bool) -> Chains:
-        target = mode.target
+        if (target := mode.target) is None:
+            return self._run_own(mode.start, effort, rng)
         points, statistics = draw_chains(
             target,
             mode.centre,
@@ -161,6 +165,17 @@ class Sampler:
         first_group = variables.isel(group=0, missing_dims="ignore")
         draws = self._draws(arrays) if self.graph else Draws.of(first_group, self.size.p)
         return Chains(variables, draws, statistics, points, target)
+
+    def _run_own(self, start: Start | None, effort: Effort, rng: np.random.Generator) -> Chains:
+        assert self.own is not None
+        lengths = {"chains": effort.chains, "draws": effort.draws, "tune": effort.tune}
+        empty = xr.Dataset(coords={"chain": range(effort.chains), "draw": range(effort.draws)})
+        arrays = self.own.draw(self.model, start, rng=rng, **lengths)
+        variables = self.labelled(arrays, empty)
+        for name, own in UNSHRUNK.items():
+            if own in arrays:
+                variables[own] = variables[name].dims, arrays[own].reshape(variables[name].shape)
+        return Chains(variables, Draws.of(variables, self.size.p), empty, start=start)
 
     def labelled(self, arrays: Variables, like: xr.Dataset) -> xr.Dataset:
         """Label the model's variables, whose first axis is that of all of `like`'s draws."""

@@ -8,6 +8,7 @@ import pymc as pm
 import xarray as xr
 from scipy.special import chdtri
 
+from spikefactor.factor.rotation.alignment import procrustes
 from spikefactor.models.covariance_root import CovarianceRootRV
 from spikefactor.models.margins import normal_scores
 from spikefactor.models.observation import likelihood_weights, observed_rows, row_labels
@@ -49,8 +50,11 @@ class FittedRows:
             self._members, self._groups = settings.design.members(), RowDistribution.of(variables)
         else:
             shown = RowDistribution.exploratory(variables, units)
-            # A draw that is shown standardised gets its variances back.
-            self._groups = [shown.times(np.sqrt(draws.variances / shown.variances))]
+            # The draws may be shown standardised or unshrunk, so only their axes are taken.
+            scaled = shown.common * np.sqrt(draws.variances / shown.variances)[..., None]
+            axes = procrustes(draws.loadings, scaled) @ np.linalg.inv(shown.root)
+            own = {"loadings": draws.loadings @ axes, "uniquenesses": draws.uniquenesses}
+            self._groups = [shown._replace(**own)]
 
     def _by_group(self, method: Any, draws: slice) -> tuple[Array, xr.Dataset]:
         """Apply a method of the distribution to each group's rows, at some draws, with labels."""
