@@ -80,7 +80,7 @@ def quantities(drawn, has_pattern):
 def ranks(options):
     table = []
     for name in options.models:
-        (build, n_obs, missing), rng = MODELS[name], np.random.default_rng(0)
+        (build, n_obs, missing), rng = MODELS[name], np.random.default_rng(options.seed)
         blank = rng.standard_normal((n_obs, len(ITEMS)))
         prior = build(blank - blank.mean(axis=0))
         names = [
@@ -147,6 +147,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", choices=PARTS)
     parser.add_argument("--replicates", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=0, help="of the data sets in `ranks`")
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     arguments = parser.parse_args()
     logging.getLogger("spikefactor").setLevel(logging.ERROR)

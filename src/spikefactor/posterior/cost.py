@@ -62,8 +62,11 @@ class Size(NamedTuple):
         products = by_transport if likelihood == "bures" else by_rows
         return CALL_SECONDS + PRODUCT_SECONDS * (products + PARAMETER_PRODUCTS * self.parameters)
 
-    def seconds(self, effort: Effort) -> float:
-        """Estimate the processor time of a run."""
+    def seconds(self, effort: Effort, *, by_surrogate: bool = False) -> float:
+        """Estimate the processor time of a run. A surrogate reads the rows once for each draw."""
+        if by_surrogate:
+            checks = effort.chains * (effort.tune + effort.draws) * self.gradient_seconds() / 2
+            return checks + self._replace(rows=self.p + 1, patterns=1).seconds(effort)
         # A leapfrog step's error grows with its square, and sets the share that is rejected.
         care = ((1 - Effort().target_accept) / (1 - effort.target_accept)) ** 0.5
         gradients = GRADIENTS_PER_DRAW * self.parameters**0.25 * care

@@ -196,6 +196,11 @@ def row_terms(
     return terms, by_loadings, by_uniquenesses, by_mean, by_correlation, by_df
 
 
+def row_values(*arguments: Any) -> tuple[Any, ...]:
+    """Return `row_terms` with zeros for the gradients, in half the time."""
+    return row_densities(*arguments)[0], *(np.zeros(np.shape(each)) for each in arguments[:5])
+
+
 @compiled
 def matrix_t(loadings: Array, scales: Array, df: float) -> tuple[float, Array]:
     """Return the log-density of the matrix t distribution, and its gradient.

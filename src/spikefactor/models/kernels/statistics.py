@@ -6,6 +6,7 @@ import numpy as np
 
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.compiling import compiled
+from spikefactor.numerics.linalg.roots import matrix_root
 from spikefactor.numerics.woodbury import ObservedRows
 
 
@@ -28,6 +29,18 @@ class Statistics(NamedTuple):
         """Take off a mean that is known."""
         means = self.ones[:, None] * mean * self.patterns[self.pattern_of]
         return self._replace(values=self.values - means)
+
+    def completed(self) -> Self:
+        """Return p + 1 complete rows, with the mean and covariance of the observed pairs."""
+        seen, p = self.patterns[self.pattern_of], self.values.shape[1]
+        pairs, n = ((seen.T * self.counts) @ seen).clip(1), self.counts.sum()
+        mean = (self.weights * self.ones) @ self.values / pairs.diagonal()
+        covariance = (self.values.T * self.weights) @ self.values / pairs - np.outer(mean, mean)
+        # With a share s observed, a variance rests on sn rows and a covariance on s²n.
+        worth = np.full(p + 1, n * (pairs.diagonal().mean() / n) ** 1.5)
+        values = np.ascontiguousarray(np.vstack([mean, matrix_root(covariance)]))
+        one_pattern = np.ones((1, p)), np.zeros(p + 1, int)
+        return type(self)(values, np.eye(1, p + 1)[0], *one_pattern, worth / (p + 1), worth)
 
 
 def row_statistics(rows: Array, weights: Array, *, sufficient: bool) -> Statistics:

@@ -74,6 +74,7 @@ def effort_of(
     target_accept: float = Effort().target_accept,
 ) -> Effort:
     """Check the sampler's options, and refuse a run that would not fit in memory."""
+    sampler.try_surrogate()
     default = sampler.default_effort()
     effort = Effort(
         whole_number("draws", default.draws if draws is None else draws, FEWEST_DRAWS),

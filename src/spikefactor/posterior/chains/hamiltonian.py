@@ -41,15 +41,23 @@ STATISTICS = "logp", "energy", "acceptance_rate", "n_steps", "step_size", "diver
 
 @np.errstate(all="ignore")
 def hamiltonian_chains(
-    density: Density, size: int, effort: Effort, rng: np.random.Generator
+    density: Density,
+    size: int,
+    effort: Effort,
+    rng: np.random.Generator,
+    exact: Callable[[Array], Array] | None = None,
 ) -> tuple[Array, xr.Dataset] | None:
     """Return points and ArviZ's `sample_stats`, or None if the density is too far from normal.
 
     The chains start more widely spread than the density is. While tuning, the step follows the
     acceptance rate, and the normal's centre the mean of z + ∇log p(z), which is that of z.
+
+    If the density only approximates an `exact` one, each move must pass a second test on the
+    ratio of the two, which makes the draws exact (delayed acceptance: Christen and Fox 2005).
     """
     point = rng.uniform(-2, 2, (effort.chains, size))
     value, gradient = density(point)
+    gap = exact(point) - value if exact else np.zeros(effort.chains)
     wanted = 1 - REJECTIONS * (1 - effort.target_accept)
     longest_step, centre, records = 0.5, np.zeros(size), []
     for iteration in range(effort.tune + effort.draws):
@@ -67,6 +75,10 @@ def hamiltonian_chains(
             is_taken[again] = rng.random(len(again)) < odds
             for each, retried in zip(end, finer, strict=True):
                 each[again] = retried
+        if exact:
+            new_gap = exact(end[0]) - end[2]
+            is_taken &= rng.random(effort.chains) < np.exp(new_gap - gap)
+            gap = np.where(is_taken, new_gap, gap)
         point, gradient = np.where(is_taken[:, None], end[::3], start[::3])
         value = np.where(is_taken, end[2], value)
         if iteration < effort.tune:
@@ -79,7 +91,8 @@ def hamiltonian_chains(
         elif ratio.min() < -DIVERGENT:
             return None
         else:
-            records.append((point, value, _energy(start), chance, count, duration / count, False))
+            steps = count, duration / count
+            records.append((point, value + gap, _energy(start), chance, *steps, False))
     points, *columns = map(np.array, zip(*records, strict=True))
     if max(_autocorrelation(points), _autocorrelation(np.abs(points - centre))) > STICKY:
         return None

@@ -8,10 +8,12 @@ import xarray as xr
 
 from spikefactor.errors import DataError
 from spikefactor.factor.labels import factor_names
+from spikefactor.models.gibbs.latent import MOST_FEATURES_REDUCED
 from spikefactor.models.settings import UNSHRUNK, is_unchanged, read_settings
 from spikefactor.models.starts import Start
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.threads import blas_threads_for
+from spikefactor.posterior.chains.surrogate import Surrogate
 from spikefactor.posterior.chains.target_chains import draw_chains
 from spikefactor.posterior.cost import Effort, size_of
 from spikefactor.posterior.draws import Draws, stacked
@@ -56,6 +58,7 @@ class _Mode(NamedTuple):
     centre: Array | None
     shares: Array
     start: Start | None = None
+    surrogate: Surrogate | None = None
 
 
 class Sampler:
@@ -83,6 +86,22 @@ class Sampler:
         self.somewhere = self.graph.constrained(start)
         self.symmetries = symmetries(self.graph, self.somewhere)
 
+    def try_surrogate(self) -> None:
+        """Give up Gibbs steps that were chosen for the missing values, if a surrogate will serve.
+
+        It is not tried where merely fitting it would take longer than they do.
+        """
+        size, is_gibbs = self.size, self.own and self.settings.kind == "factor"
+        fitting = 2 * size.parameters * size.gradient_seconds()
+        if (
+            is_gibbs
+            and size.p <= MOST_FEATURES_REDUCED
+            and fitting < self.seconds(self.default_effort())
+        ):
+            modes = self._built_in_modes()
+            if all(each.surrogate for each in modes):
+                self.own, self._modes = None, modes
+
     def default_effort(self) -> Effort:
         """Return the effort that usually passes the checks."""
         if self.own:
@@ -93,7 +112,8 @@ class Sampler:
         """Estimate the processor time of a run."""
         if self.own:
             return self.own.seconds(chains=effort.chains, draws=effort.draws, tune=effort.tune)
-        return self.size.seconds(effort) * max(len(self._modes), 1)
+        each = [self.size.seconds(effort, by_surrogate=bool(it.surrogate)) for it in self._modes]
+        return sum(each) or self.size.seconds(effort)
 
     def run(self, effort: Effort, rng: np.random.Generator, *, progressbar: bool) -> list[Chains]:
         """Draw a set of chains in each mode that the chains of the others do not reach."""
@@ -112,16 +132,24 @@ class Sampler:
                     visits = np.maximum(visits, visited)
         return found
 
+    def _built_in_modes(self) -> list[_Mode]:
+        if self.settings.design:
+            only = ConfirmatoryTarget(self.settings.design, self.model)
+            modes: list[tuple[Target, Array, Array]] = [
+                (only, np.zeros(only.size), np.zeros(self.size.p))
+            ]
+        else:
+            each = [(ExploratoryTarget(self.model, it), it) for it in self.settings.starts]
+            modes = [(target, target.origin, start.noise_shares) for target, start in each]
+        with blas_threads_for(0):
+            return [_Mode(*it, surrogate=Surrogate.of(*it[:2])) for it in modes]
+
     def _find_modes(self, rng: np.random.Generator) -> list[_Mode]:
         if self.own:
             modes = [_Mode(None, None, it.noise_shares, it) for it in self.settings.starts]
             return modes or [_Mode(None, None, np.zeros(self.size.p))]
-        if self.graph is None and self.settings.design:
-            only = ConfirmatoryTarget(self.settings.design, self.model)
-            return [_Mode(only, np.zeros(only.size), np.zeros(self.size.p))]
         if self.graph is None:
-            each = [(ExploratoryTarget(self.model, it), it) for it in self.settings.starts]
-            return [_Mode(target, target.origin, start.noise_shares) for target, start in each]
+            return self._built_in_modes()
         starts = dict(filter(None, map(self._starts_of, self.symmetries)))
         first = {name: each[0] for name, each in starts.items()}
         choices = [first] + [first | {name: it} for name in starts for it in starts[name][1:]]
@@ -157,6 +185,7 @@ class Sampler:
             rng,
             is_slow=self.size.gradient_seconds() > PARALLEL_FROM_SECONDS,
             progress=progress and self.size.seconds(effort) > PROGRESS_FROM_SECONDS,
+            surrogate=mode.surrogate,
         )
         arrays = target.variables(points.reshape(-1, target.size))
         if self.graph:

@@ -11,14 +11,17 @@ import xarray as xr
 
 from spikefactor.numerics.arrays import Array
 from spikefactor.posterior.chains.hamiltonian import hamiltonian_chains
-from spikefactor.posterior.chains.whitening import Whitening, from_curvature
+from spikefactor.posterior.chains.surrogate import Surrogate
+from spikefactor.posterior.chains.whitening import (
+    MOST_WHITENED,
+    MOST_WHITENED_FOR_NUTS,
+    Whitening,
+    from_curvature,
+)
 from spikefactor.posterior.cost import Effort
 from spikefactor.posterior.targets.graph_target import GraphTarget
 from spikefactor.posterior.targets.target import Target
 
-# Beyond this many parameters, the products with a square matrix cost more than they save. NUTS
-# takes more of them, and one chain at a time.
-MOST_WHITENED, MOST_WHITENED_FOR_NUTS = 1500, 600
 # Chains start this many standard deviations from a mode, or this far where those are unknown.
 SPREAD, UNSCALED_SPREAD = 2.0, 0.1
 # A density without a mode is first explored by these chains.
@@ -33,13 +36,20 @@ def draw_chains(
     *,
     is_slow: bool,
     progress: bool,
+    surrogate: Surrogate | None = None,
 ) -> tuple[Array, xr.Dataset]:
     """Return points over chains and draws, and their statistics.
 
     The posterior is whitened at the mode near `start`. If that makes it nearly normal, it is
     sampled by paths of fixed length, and otherwise by NUTS. Threads take turns at the interpreter,
     so the chains run in parallel only if the gradient `is_slow` or needs no Python.
+
+    The paths follow a `surrogate` if there is one. If its error is negligible, so may NUTS.
     """
+    if surrogate and surrogate.is_close:
+        drawn = draw_chains(surrogate, surrogate.centre, effort, rng, is_slow=False, progress=False)
+        if surrogate.stands_in_at(drawn[0]):
+            return drawn
     cores = min(effort.chains, os.cpu_count() or 1)
     nuts = partial(
         _nuts,
@@ -54,10 +64,12 @@ def draw_chains(
         pilot, _ = nuts(Whitening(), _among(scattered), PILOT, progress_bar=False)
         return nuts(Whitening(), _among(target.in_one_labelling(pilot)), effort)
     if target.size <= MOST_WHITENED:
-        whitening = from_curvature(target, target.climb(start))
+        guide, exact = (surrogate, surrogate.exact_values) if surrogate else (target, None)
+        whitening = from_curvature(guide, surrogate.centre if surrogate else target.climb(start))
         if suits := whitening.suits(target):
             with ThreadPoolExecutor(cores) as pool:
-                found = _by_paths(target, whitening, effort, rng, pool.map if is_slow else map)
+                mapping = pool.map if is_slow else map
+                found = _by_paths(guide, whitening, effort, rng, mapping, exact)
             if found:
                 return found
         if target.size <= MOST_WHITENED_FOR_NUTS and (suits or target.is_scaled):
@@ -75,13 +87,19 @@ def _among(points: Array) -> Callable[[int], Array]:
 
 
 def _by_paths(
-    target: Target, whitening: Whitening, effort: Effort, rng: np.random.Generator, mapping: Any
+    target: Target,
+    whitening: Whitening,
+    effort: Effort,
+    rng: np.random.Generator,
+    mapping: Any,
+    exact: Callable[..., Array] | None,
 ) -> tuple[Array, xr.Dataset] | None:
     def whitened(white: Array) -> tuple[Array, Array]:
         values, gradients = target.stacked(whitening(white), mapping)
         return values, gradients @ whitening.root.T
 
-    found = hamiltonian_chains(whitened, target.size, effort, rng)
+    judge = exact and (lambda white: exact(whitening(white), mapping))
+    found = hamiltonian_chains(whitened, target.size, effort, rng, judge)
     return found and (whitening(found[0]), found[1])
 
 

@@ -7,6 +7,9 @@ import numpy as np
 from spikefactor.numerics.arrays import DEFAULT_SEED, Array
 from spikefactor.posterior.targets.target import Target
 
+# Beyond this many parameters, the products with a square matrix cost more than they save. NUTS
+# takes more of them, and one chain at a time.
+MOST_WHITENED, MOST_WHITENED_FOR_NUTS = 1500, 600
 # No direction counts as more than ten times wider than its coordinates are, each taken alone.
 FLATTEST = 0.01
 # At this many draws of the normal, the log-density may fall this many times as far as its own.

@@ -14,7 +14,6 @@ import pymc as pm
 from spikefactor.models.confirmatory.design import LKJ_ETA, NOISE_SHAPE, Design
 from spikefactor.models.distributions import UNCORRELATED
 from spikefactor.models.kernels.axes import START, positives
-from spikefactor.models.kernels.densities import row_terms
 from spikefactor.models.observation import kernel_data
 from spikefactor.models.priors import NOISE_SHARE
 from spikefactor.numerics.arrays import Array
@@ -59,7 +58,7 @@ class ConfirmatoryTarget(Target):
         self._gammas = units, np.full(p, NOISE_SHAPE), design.noise_rate
         pointing = design.directions[self._listed] / design.sds[self._listed[0]]
         self._pointing = pointing[:, None] * np.eye(k)[self._listed[1]]
-        self._statistics = [kernel_data(model, members) for members in design.members()]
+        self.statistics = tuple(kernel_data(model, members) for members in design.members())
 
         self.size, error = int(ends[-1]), (design.sample.dof / self._count) ** -0.5
         self._origin, self._steps = np.zeros(self.size), np.full(self.size, error)
@@ -157,9 +156,9 @@ class ConfirmatoryTarget(Target):
         by_noise, by_mu = np.zeros((2, *noise.shape))
 
         def fill(at: int) -> None:
-            for g, statistics in enumerate(self._statistics):
+            for g, statistics in enumerate(self.statistics):
                 parameters = common[at, g], noise[at, g], mu[at, g : g + 1], UNCORRELATED, np.inf
-                terms, by_common[at, g], by_noise[at, g], by_mu[at, g], _, _ = row_terms(
+                terms, by_common[at, g], by_noise[at, g], by_mu[at, g], _, _ = self.terms(
                     *parameters, *statistics
                 )
                 density[at] += terms.sum()

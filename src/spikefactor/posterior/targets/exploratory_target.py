@@ -14,7 +14,8 @@ from spikefactor.models.kernels.axes import (
     pull_back,
     unfold,
 )
-from spikefactor.models.kernels.densities import matrix_t, row_terms
+from spikefactor.models.kernels.densities import matrix_t
+from spikefactor.models.kernels.statistics import Statistics
 from spikefactor.models.observation import kernel_data
 from spikefactor.models.priors import EXCESS_DF_RATE, GAMMA_SHAPE, LOADING_DF
 from spikefactor.models.settings import datum, read_settings
@@ -56,6 +57,8 @@ class ExploratoryTarget(Target):
         potential: tuple[Any, tuple[str, ...]] = settings.potential or (None, ())
         self._kernel, names = potential
         self._arguments = tuple(data[name] for name in names) or tuple(kernel_data(model))
+        if not (self._kernel or self._heavy):
+            self.statistics = (Statistics(*self._arguments),)
         self._mean = _Mean(start, data["mean_spread"] / data["scale"]) if "mean" in model else None
         self._constant = log_volume(self._axes) + (self._mean.constant if self._mean else 0)
 
@@ -97,8 +100,9 @@ class ExploratoryTarget(Target):
         if self._kernel:
             return *self._kernel(loadings, noise, *self._arguments), 0.0
         mean = self._mean(point[self._end :])[None] if self._mean else self._no_mean
-        terms, by_loadings, by_noise, by_mean, _, by_df = row_terms(
-            loadings, noise, mean, self._no_correlation, df, *self._arguments
+        [rows] = self.statistics or [self._arguments]
+        terms, by_loadings, by_noise, by_mean, _, by_df = self.terms(
+            loadings, noise, mean, self._no_correlation, df, *rows
         )
         if self._mean is None:
             return terms.sum(), by_loadings, by_noise, by_df

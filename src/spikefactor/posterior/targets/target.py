@@ -2,23 +2,33 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
+from copy import copy
+from typing import Any, Self
 
 import numpy as np
 from scipy.optimize import minimize
 
+from spikefactor.models.kernels.densities import row_terms, row_values
 from spikefactor.models.kernels.internals import python_model
+from spikefactor.models.kernels.statistics import Statistics
 from spikefactor.numerics.arrays import Array
 
 # The search for a mode ends after this many steps, or on a slope this slight.
 SEARCH_STEPS, LEVEL = 500, 0.01
+# Complete rows save enough of a gradient's time where they are this many times fewer.
+FEWER_ROWS = 4
 
 
 class Target(ABC):
-    """The log-density of a point of `size` numbers. If it `is_scaled`, each has an sd near one."""
+    """The log-density of a point of `size` numbers. If it `is_scaled`, each has an sd near one.
+
+    A built-in Gaussian model reads the `statistics` of each group's rows, through `terms`.
+    """
 
     size: int
     is_scaled = True
+    statistics: tuple[Statistics, ...] = ()
+    terms: Callable[..., Any] = staticmethod(row_terms)
 
     @abstractmethod
     def __call__(self, point: Array) -> tuple[float, Array]:
@@ -32,6 +42,21 @@ class Target(ABC):
         """Return the log-density and its gradient at each row, perhaps by a pool's `map`."""
         values, gradients = zip(*mapping(self, points), strict=True)
         return np.array(values), np.array(gradients)
+
+    def completed(self) -> Self | None:
+        """Return the same model of complete rows that are like its own, if that is far cheaper."""
+        shapes = [each.values.shape for each in self.statistics]
+        if sum(rows - FEWER_ROWS * (p + 1) for rows, p in shapes) <= 0:
+            return None
+        other = copy(self)
+        other.statistics = tuple(each.completed() for each in self.statistics)
+        return other
+
+    def without_gradient(self) -> Self:
+        """Return a quicker copy, of which only the value is right."""
+        other = copy(self)
+        other.terms = row_values
+        return other
 
     def for_nutpie(self, centre: Array, root: Array, start: Callable[[int], Array]) -> Any:
         """Return nutpie's model of z, where the point is centre + z · root, or z with no root."""
