@@ -24,6 +24,7 @@ CODES = {
     "Just below the scale in 3%": (lambda low, high: low - 1, 0.03),
     "Just below the scale in 0.3%": (lambda low, high: low - 1, 0.003),
     "Just above the scale in 3%": (lambda low, high: high + 1, 0.03),
+    "The same, unevenly": (lambda low, high: high + 1, 0.03),
 }
 # Codes are planted in tables with at least this many rows.
 FEWEST_ROWS = 150
@@ -61,7 +62,9 @@ def main():
             for answers in (block, block - 1)[: 1 + (low == 1)]:
                 tally["Questionnaires, refused or cut"].append(outcome(answers) != block.shape)
             for name, (rule, share) in CODES.items() if len(block) >= FEWEST_ROWS else ():
-                planted = rng.random(block.shape) < share
+                # Real codes are more common in some items, and for some people.
+                rates = np.outer(*map(rng.standard_exponential, block.shape))
+                planted = rng.random(block.shape) < share * (rates if "unevenly" in name else 1)
                 planted[3, 2], code = True, rule(low, high)
                 tally[name].append(f"{code:g} is likely" in outcome(block.mask(planted, code)))
     print_table(

@@ -285,3 +285,71 @@ def test_empty_rows_and_subheadings_split_no_table(read):
     lines = PEOPLE.to_csv().splitlines()
     lines[100:100] = ["", "Second class", ""]
     assert_array_equal(read("\n".join([*lines, "", "N =,300" + "," * 11])).rows, ITEMS)
+
+
+def without_header(table, **style):
+    return table.to_csv(header=False, **style)
+
+
+PLAIN = RETURNS.to_csv(index=False)
+HEADLESS = {
+    "years after months": MONTHLY.to_csv() + "\nAnnual\n" + without_header(ANNUAL),
+    "years at once": RETURNS.set_axis(MONTHS).to_csv() + without_header(ANNUAL),
+    "later dates again": MONTHLY.to_csv() + without_header(MONTHLY[40:50] * 2),
+    "the same people": RETURNS.set_axis(NAMES.index[:120]).to_csv()
+    + "Second wave\n"
+    + without_header(RETURNS[10:20].set_axis(NAMES.index[:10])),
+    "larger units": PLAIN + "\n" + without_header(RETURNS[:10] * 12, index=False),
+    "smaller units": PLAIN + ",,,,,\n" + without_header(RETURNS[:10] / 100, index=False),
+    "another level": PLAIN + "Firms\n" + without_header(RETURNS[:10] + 50, index=False),
+    "narrower": PLAIN + "\n" + without_header(RETURNS.iloc[:10, :4], index=False),
+}
+
+
+@pytest.mark.parametrize("form", HEADLESS)
+def test_a_table_without_a_header_is_known_by_its_rows(read, form):
+    with pytest.raises(DataError, match=r"2 tables: .*\(120 rows.*\(10 rows.*table=0"):
+        read(HEADLESS[form])
+    assert_allclose(read(HEADLESS[form], table=0).rows, RETURNS)
+    assert read(HEADLESS[form], table=1).n_obs == 10
+
+
+def test_a_panel_and_a_series_with_holidays_are_one_table(read):
+    firms = {"a": MONTHLY[:80], "b": MONTHLY[60:], "c": MONTHLY}
+    panel = pd.concat([table.assign(firm=firm) for firm, table in firms.items()])
+    assert read(panel.to_csv()).n_obs == 260
+    levels = RETURNS.cumsum().set_axis(MONTHS)
+    levels.iloc[[40, 80]] = np.nan
+    assert read(levels.to_csv(), transform="none").n_obs == 118
+
+
+def test_rows_with_labels_and_no_values_head_no_table(read):
+    table = PEOPLE.assign(group="pupils")[["group", *ITEMS]].astype(object)
+    table.iloc[[50, 120], 1:] = None
+    assert_array_equal(read(table.to_csv()).rows, ITEMS.drop(index=[50, 120]))
+
+
+@pytest.mark.parametrize("has_total", [False, True])
+@pytest.mark.parametrize("table", [ITEMS, ITEMS // 4, RETURNS, (9 * np.exp(CURVES - 3)).round()])
+def test_subtotals_are_found_wherever_sorting_put_them(read, table, has_total):
+    subtotals = table.groupby(np.arange(len(table)) % 4).sum().round(2)
+    whole = pd.concat([table, subtotals, table.sum().round(2).to_frame().T[: int(has_total)]])
+    order = np.random.default_rng(2).permutation(len(whole))
+    whole, expected = whole.iloc[order].add_prefix("x"), table.iloc[order[order < len(table)]]
+    assert_allclose(read(whole.to_csv(index=False)).rows, expected)
+    assert_allclose(Sample.from_rows(whole.to_numpy()).rows, expected)
+
+
+def test_small_subtotals_are_found_by_arithmetic_where_labels_point_to_them(read):
+    subtotals = RETURNS.groupby(np.arange(120) // 4).sum().rename("Day {} total".format)
+    table = pd.concat([RETURNS.rename("Day {}".format), subtotals]).sort_index()
+    assert read(table.round(2).to_csv()).n_obs == 120
+    table.loc[subtotals.index] = RETURNS[:30].to_numpy()
+    assert read(table.round(2).to_csv()).n_obs == 150
+
+
+def test_copies_of_a_column_make_no_mean_of_a_real_row():
+    prices = (40 + RETURNS.P0.cumsum() / 9).round(2)
+    prices[60] = prices[:60].mean().round(2)
+    table = pd.DataFrame(dict.fromkeys("abcde", prices)).assign(day=MONTHS.astype(str))
+    assert Sample.from_rows(table).n_obs == 120

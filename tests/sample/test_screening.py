@@ -244,3 +244,71 @@ def test_an_item_is_reversed_within_the_scale_that_it_shares():
     rows = Sample.from_rows(table, reverse=["q0", "size"]).rows
     assert (rows[:, 0] == 6 - table.q0).all()
     assert rows[:, -1].max() == pytest.approx(table["size"].max())
+
+
+def test_one_refusal_has_all_causes_and_its_remedy_works():
+    table = ITEMS.assign(total=ITEMS.q4 + ITEMS.q5 + ITEMS.q0, ratio=RNG.normal(size=120))
+    table = table.assign(key=RNG.choice(10**6, 120, replace=False)).astype({"q1": object})
+    table.loc[3, "q1"], table.loc[5, "ratio"] = "refused", np.inf
+    with pytest.raises(DataError, match=r"'refused'.*key may be.*Infinite.*sums") as refusal:
+        Sample.from_rows(table, exclude="q2")
+    columns = ["q2", "q1", "key", "ratio", "total"]
+    assert str(refusal.value).endswith(f"exclude={columns}.")
+    assert Sample.from_rows(table, exclude=columns).features == ("q0", "q3", "q4", "q5")
+    table.loc[7, "q3"] = 99
+    with pytest.raises(DataError, match=r"'refused'.*Infinite.*99 is likely"):
+        Sample.from_rows(table)
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        RNG.permutation(120) + 1,
+        RNG.choice(150, 120, replace=False) + 7000,
+        10 * RNG.permutation(120),
+        np.r_[RNG.permutation(118), 5, 60],
+        RNG.permutation(np.arange(120) // 3),
+    ],
+    ids=["shuffled", "with holes", "in tens", "two came twice", "three rows each"],
+)
+def test_ids_are_known_by_their_values(column):
+    table = ITEMS.copy()
+    table.insert(2, "Kennung", column)
+    sample = Sample.from_rows(table)
+    assert sample.features == tuple(ITEMS)
+    assert sample.notes[0].names == ("Kennung",)
+
+
+def test_ranks_and_large_measurements_are_no_ids():
+    ranks = MEASURES.assign(m0=MEASURES.m0.rank())
+    incomes = MEASURES.assign(m0=np.random.default_rng(3).lognormal(11, 0.7, 60).round())
+    for table in (ranks, incomes, MEASURES.rank()):
+        assert Sample.from_rows(table).features == tuple(MEASURES)
+
+
+def places(n_columns, preference=0):
+    keys = RNG.random((120, n_columns)) + preference * np.arange(n_columns)
+    return keys.argsort(axis=1).argsort(axis=1) + 1.0
+
+
+ORDERS = {
+    "questions": places(6),
+    "two blocks": places(2),
+    "side by side": np.hstack([places(4), places(4)]),
+    "one fixed": np.hstack([places(3), np.full((120, 1), 4), places(3) + 4]),
+    "three of seven": np.where((shown := places(7)) <= 3, shown, np.nan),
+    "some broke off": np.where(RNG.random((120, 1)) < 0.2, np.nan, places(5)),
+}
+
+
+@pytest.mark.parametrize("form", ORDERS)
+def test_display_order_is_known_by_its_values(form):
+    order = pd.DataFrame(ORDERS[form]).add_prefix("v")
+    sample = Sample.from_rows(ITEMS.join(order).assign(years=RNG.integers(8, 13, 120)))
+    assert sample.features == (*ITEMS, "years")
+    assert sample.notes[0].names == tuple(order)
+
+
+def test_rankings_are_no_display_order():
+    for table in (ITEMS.join(pd.DataFrame(places(5, 0.15))), pd.DataFrame(places(5))):
+        assert Sample.from_rows(table, estimator="pearson").n_features == table.shape[1]

@@ -11,6 +11,15 @@ from spikefactor.errors import DataError, list_names
 type Names = str | int | re.Pattern[str] | Iterable[str | int | re.Pattern[str]]
 
 
+class ColumnError(DataError):
+    """A refusal that leaving out some `columns` would settle, and that others may be joined to."""
+
+    def __init__(self, cause: str, columns: Iterable[str | re.Pattern[str]] = ()) -> None:
+        self.cause, self.columns = cause, list(columns)
+        remedy = f" To do without all such columns, pass exclude={self.columns}."
+        super().__init__(cause + remedy * bool(self.columns))
+
+
 def as_list(wanted: Names) -> list[str | re.Pattern[str]]:
     """Return one name or pattern, or several, as a list."""
     entries = wanted if isinstance(wanted, Iterable) and not isinstance(wanted, str) else [wanted]

@@ -13,7 +13,7 @@ from spikefactor.errors import MOST_NAMES_LISTED, DataError, list_names
 from spikefactor.memory import require_memory
 from spikefactor.notes import Kind, Note
 from spikefactor.numerics.arrays import Array
-from spikefactor.sample.column_names import find, require_distinct
+from spikefactor.sample.column_names import ColumnError, find, require_distinct
 from spikefactor.sample.lazy.sparse import OWN_COPY, dense_frame, is_annotated, is_sparse
 
 type Codes = float | str | Iterable[float | str]
@@ -193,10 +193,10 @@ def _refuse_stray_text(strays: dict[str, pd.Series]) -> None:
     name, first = next(iter(strays.items()))
     words = list(dict.fromkeys(word for each in strays.values() for word in each))
     others = f" So do {list_names([*strays][1:])}." * (len(strays) > 1)
-    raise DataError(
+    raise ColumnError(
         f"Column {name} holds numbers, but row {first.index[0]} has the text {first.iloc[0]!r}."
-        f"{others} Correct it, declare it as missing with missing={words[:MOST_NAMES_LISTED]}, or "
-        f"leave it out with exclude={[*strays]}."
+        f"{others} Correct it, or declare it as missing with missing={words[:MOST_NAMES_LISTED]}.",
+        strays,
     )
 
 

@@ -10,7 +10,8 @@ import pandas as pd
 from spikefactor.errors import DataError, list_names
 from spikefactor.notes import Kind, Note
 from spikefactor.numerics.arrays import Array
-from spikefactor.sample.column_names import Names, as_list, find
+from spikefactor.sample.column_names import ColumnError, Names, as_list, find
+from spikefactor.sample.covariance.dependence import dependence_in_rows
 from spikefactor.sample.covariates import Coding
 from spikefactor.sample.decisions.counts import are_counts
 from spikefactor.sample.frames import (
@@ -32,6 +33,7 @@ from spikefactor.sample.screening.identifiers import certain_ids
 from spikefactor.sample.screening.lost_items import refuse_long_form, refuse_lost_items
 from spikefactor.sample.screening.metadata import (
     background_notes,
+    display_order,
     named_metadata,
     placed_metadata,
 )
@@ -39,7 +41,7 @@ from spikefactor.sample.screening.missing_codes import refuse_missing_codes
 from spikefactor.sample.screening.square_matrix import refuse_square_matrix
 from spikefactor.sample.screening.summary_rows import may_hold_summaries, rows_without_data
 from spikefactor.sample.screening.worded_answers import Answers, code_answers
-from spikefactor.sample.table import Table, left_out, require_finite, require_size
+from spikefactor.sample.table import Table, left_out, require_finite, require_size, usable
 
 
 class Options(NamedTuple):
@@ -97,9 +99,10 @@ def choose_features(
 
     values, texts = as_numbers(frame, declared, is_numeric=is_numeric)
     if refused := [names[j] for j in texts if names[j] in named]:
-        raise DataError(
-            f"{list_names(refused)}: text or dates. Code as numbers, list the answers in order "
-            "with answers=, or leave out."
+        raise ColumnError(
+            f"{list_names(refused)}: text or dates. Code them as numbers, or list the answers in "
+            "order with answers=.",
+            refused,
         )
     notes += blank_codes(values, declared, names)
     codebook += tuple(
@@ -109,10 +112,11 @@ def choose_features(
     added, ids = [], []
     if screen:
         added = placed_metadata(frame, table, texts, hidden_names) if columns is None else []
+        added += [j for j in display_order(table) if names[j] not in named and j not in added]
         ids = certain_ids(values, names, {*named, *(names[j] for j in texts + added)})
         if columns is None:
             refuse_long_form(frame, values, texts + ids)
-        refuse_lost_items(frame, values, texts, len(ids + added))
+        refuse_lost_items(frame, table, texts, len(ids + added))
     table = _without(table, added, texts, ids)
     if screen:
         refuse_square_matrix(table.values)
@@ -186,7 +190,36 @@ def cluster_numbers(labels: pd.DataFrame) -> np.ndarray:
 
 
 def prepare(data: Any, options: Options) -> tuple[Table, Coding | None]:
-    """Return the table that the options describe, and the coding of its covariates."""
+    """Return the table that the options describe, and the coding of its covariates.
+
+    After a refusal it goes on without the columns at fault, so that one message has all causes.
+    """
+    try:
+        return _prepare(data, options)
+    except ColumnError as first:
+        if not first.columns:
+            raise
+        causes, columns = [first.cause], first.columns
+    excluded = as_list(() if options.exclude is None else options.exclude)
+    while columns := [name for name in columns if name not in excluded]:
+        excluded += columns
+        try:
+            _refuse_dependence(usable(_prepare(data, options._replace(exclude=excluded))[0]))
+        except ColumnError as error:
+            causes, columns = [*causes, error.cause], error.columns
+        except DataError:
+            break
+    raise ColumnError(" ".join(causes), excluded)
+
+
+def _refuse_dependence(table: Table) -> None:
+    found = dependence_in_rows(table)
+    if found.redundant and not found.is_by_design:
+        names = table.names(np.array(found.redundant))
+        raise ColumnError(f"These are sums or copies of other columns: {list_names(names)}.", names)
+
+
+def _prepare(data: Any, options: Options) -> tuple[Table, Coding | None]:
     frame, weights, covariates = (
         as_frame(data),
         annotation(data, options.weights),

@@ -15,6 +15,7 @@ from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.covariance.factor_em import FactorEM, Factors, Structure
 from spikefactor.numerics.linalg.gram import column_squares
 from spikefactor.numerics.student_t import STARTING_DF
+from spikefactor.sample.column_names import ColumnError
 from spikefactor.sample.frames import LARGEST, SMALLEST, Codebook
 from spikefactor.sample.influence.clusters import design_effect
 
@@ -217,12 +218,14 @@ def require_finite(table: Table) -> None:
     size = np.abs(table.extremes).max(axis=0)
     if (infinite := np.isinf(size)).any():
         row = table.index[np.isinf(table.values[:, infinite]).any(axis=1)][0]
-        raise DataError(
+        raise ColumnError(
             f"Infinite values in {list_names(table.names(infinite))}, first in row {row}. Correct "
-            "them, or declare them with missing=[inf, -inf]."
+            "them, or declare them with missing=[inf, -inf].",
+            table.names(infinite),
         )
     if (extreme := (size > LARGEST) | ((size > 0) & (size < SMALLEST))).any():
-        raise DataError(
+        raise ColumnError(
             f"The values of {list_names(table.names(extreme))} are too large or too small to be "
-            "squared. Change their units."
+            "squared. Change their units.",
+            table.names(extreme),
         )

@@ -24,7 +24,7 @@ class Cells:
         """Add a row, cut to the width or filled up with empty cells."""
         padding = CELL_END * (self.width - max(len(record), 1))
         self.buffer.write((CELL_END.join(record[: self.width]) + padding + RECORD_END).encode())
-        self.firsts.append(record[0] if record else "")
+        self.firsts.append(record[0].strip() if record else "")
 
     def to_frame(self, decimal: str) -> pd.DataFrame:
         """Return the rows under numbered columns, each as numbers if it holds nothing else."""

@@ -1,7 +1,8 @@
 """Sort a file's records into tables, and the titles and notes between them."""
 
 from collections.abc import Iterable, Sequence
-from itertools import chain
+from itertools import chain, pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,7 @@ from spikefactor.reading.layout.header import (
 from spikefactor.reading.layout.numerals import is_number
 from spikefactor.reading.layout.records import RowPattern, filled, is_missing, trimmed
 from spikefactor.reading.layout.row_buffer import Cells, without_rows
+from spikefactor.reading.layout.stacking import table_starts
 from spikefactor.reading.sheet import Record, Request, Sheet, Tables, distinct_names
 from spikefactor.sample.screening.first_rows import NEARLY_ALL, is_numeric_header
 from spikefactor.sample.table import FEWEST_ROWS
@@ -27,18 +29,19 @@ type Line = tuple[int, Record]
 
 # A refusal lists this many tables, each with this much of its title.
 MOST_LISTED, TITLE_LENGTH = 20, 70
-# A shorter first cell, such as 1, may come again by chance. A date that does starts a new table.
-SHORTEST_DATE = 4
 
 
 class Block:
-    """One table of a file, from the lines `above` it and the number of its first row's `line`."""
+    """The rows under one header, from the lines `above` them and the first row's `line`.
+
+    `breaks` has the title and the line of each row that a title or an empty line sets off.
+    """
 
     def __init__(self, header: Header, pattern: RowPattern, above: list[Line], line: int) -> None:
         self.header, self.pattern, self.line = header, pattern, line
-        titles = {n: each for n, each in above if filled(each) and each not in header.records}
-        self.title = tidy(" ".join(titles[max(titles)]))[:TITLE_LENGTH] if titles else ""
-        self.skipped, self.short = list(titles), list[int]()
+        titles = [(n, each) for n, each in above if filled(each) and each not in header.records]
+        self.breaks = {0: (_title(titles), line)}
+        self.skipped, self.short = [n for n, _ in titles], list[int]()
         self.cells, self.needed = Cells(len(header.names)), len(trimmed(header.names))
         self.first: Record = []
         self.overlong: Line | None = None
@@ -62,6 +65,9 @@ class Block:
                 self.cells.add([])
             elif filled(record):
                 self.skipped.append(line)
+        # A label without values, such as a holiday's date, sets nothing off.
+        if len(self) and any(len(each) < self.needed or not any(each) for _, each in lines):
+            self.breaks[len(self)] = _title(lines), lines[-1][0] + 1
 
     def has_row(self, record: Record, previous: Record | None) -> bool:
         """Whether a record is a row, and not the header again, be that one of numbers."""
@@ -70,13 +76,29 @@ class Block:
         return record not in self.header.records and self.pattern.is_row(record, previous)
 
 
+class Part(NamedTuple):
+    """One table of a file: some rows of a block, which start at a `line`."""
+
+    block: Block
+    frame: pd.DataFrame
+    title: str
+    line: int
+
+
+def _title(lines: list[Line]) -> str:
+    return next((tidy(" ".join(each)) for _, each in lines[::-1] if filled(each)), "")[
+        :TITLE_LENGTH
+    ]
+
+
 def tabulate(head: list[Record], rest: Iterable[Record], decimal: str, request: Request) -> Sheet:
     """Return the table of a file, whose first records are enough to find its header."""
     given = [0] if request.holds_text else given_lines(request.header)
     block = _first_block(head, given, holds_text=request.holds_text)
     lines = enumerate(chain(head[block.line - 1 :], rest), block.line)
-    chosen, notes = _choose(_split(lines, block), request.table)
-    sheets = [_sheet(each, decimal, is_judged=given is None) for each in chosen]
+    parts = [part for each in _tables(_split(lines, block)) for part in _parts(each, decimal)]
+    chosen, notes = _choose(parts, request.table)
+    sheets = [_sheet(each, is_judged=given is None) for each in chosen]
     frames = [each.frame for each in sheets]
     frame = pd.concat(frames, ignore_index=True) if frames[1:] else frames[0]
     notes += [note for each in sheets for note in each.notes]
@@ -112,7 +134,9 @@ def _is_sparse_row(record: Record, width: int) -> bool:
 
 
 def _are_names(record: Record) -> bool:
-    return filled(record) > 1 and repeats(record) <= (1 - NEARLY_ALL) * filled(record)
+    """Whether a line has different words in most cells, as a row without values has not."""
+    count = len(record) - sum(map(is_missing, record))
+    return count > max(1, len(record) / 2) and repeats(record) <= (1 - NEARLY_ALL) * count
 
 
 def _split(lines: Iterable[Line], block: Block) -> list[Block]:
@@ -133,27 +157,20 @@ def _split(lines: Iterable[Line], block: Block) -> list[Block]:
 
 
 def _next_block(block: Block, between: list[Line], row: Line) -> Block | None:
-    """Start a table at a header that is new or set apart, or where the first date comes again."""
-    (line, record), firsts, header = row, block.cells.firsts, block.header
+    """Start a block at a header that is new or set apart."""
+    (line, record), header = row, block.header
     others = [other for _, other in between]
     headings = [each for each in others if len(each) >= len(record) - 1 and _are_names(each)]
-    restarts = (
-        len(block) >= FEWEST_ROWS
-        and len(record[0]) >= SHORTEST_DATE
-        and record[0] == firsts[0]
-        and firsts.count(record[0]) == 1
-    )
-    is_repeated = all(other in header.records for other in others)
-    if not len(block) or not (restarts or (headings and not is_repeated)):
+    if not len(block) or not headings or all(other in header.records for other in others):
         return None
-    if not headings or headings[-1] in header.records:
+    if headings[-1] in header.records:
         return Block(header, block.pattern, between, line)
     pattern = RowPattern.of_rows([record], block.pattern.is_value, filled(headings[-1]))
     return Block(find_header(others, pattern), pattern, between, line)
 
 
-def _choose(blocks: list[Block], wanted: Tables | None) -> tuple[list[Block], list[Note]]:
-    """Return the tables asked for, by position or by title. A few rows beside a table are none."""
+def _tables(blocks: list[Block]) -> list[Block]:
+    """Return the blocks that are tables. A few rows beside a table are none."""
     longest = max(blocks, key=len)
     tables = [each for each in blocks if len(each) >= FEWEST_ROWS or each.header == longest.header]
     if not len(longest):
@@ -161,11 +178,29 @@ def _choose(blocks: list[Block], wanted: Tables | None) -> tuple[list[Block], li
     longest.skipped += [
         each.line + n for each in blocks if each not in tables for n in range(len(each))
     ]
+    return tables
+
+
+def _parts(block: Block, decimal: str) -> list[Part]:
+    """Parse a block, and cut it where its rows show that another table starts."""
+    frame, parts = block.cells.to_frame(decimal), []
+    starts = table_starts(frame, block.cells.firsts, block.breaks)
+    for start, stop in pairwise([*starts, len(frame)]):
+        row = max(row for row in block.breaks if row <= start)
+        title, line = block.breaks[row]
+        rows = frame[start:stop].reset_index(drop=True)
+        rows = rows.loc[: rows.last_valid_index()] if stop < len(frame) else rows
+        parts.append(Part(block, rows, title if row == start else "", line + start - row))
+    return parts
+
+
+def _choose(tables: list[Part], wanted: Tables | None) -> tuple[list[Part], list[Note]]:
+    """Return the tables asked for, by position or by title."""
     if wanted is None and len(tables) == 1:
         return tables, []
     texts = [
-        f"{number} is {each.title or 'untitled'!r} ({len(each):,} rows from line {each.line:,})"
-        for number, each in enumerate(tables)
+        f"{number} is {title or 'untitled'!r} ({len(frame):,} rows from line {line:,})"
+        for number, (_, frame, title, line) in enumerate(tables)
     ]
     count = f"{len(tables)} table{'s' * (len(tables) > 1)}"
     listing = f"The file holds {count}: {'; '.join(texts[:MOST_LISTED])}."
@@ -180,7 +215,7 @@ def _choose(blocks: list[Block], wanted: Tables | None) -> tuple[list[Block], li
     return [tables[number] for number in chosen], [Note(Kind.LAYOUT, text)]
 
 
-def _position(entry: str, tables: list[Block]) -> int | None:
+def _position(entry: str, tables: list[Part]) -> int | None:
     if entry.isdecimal() and int(entry) < len(tables):
         return int(entry)
     titles, wanted = [each.title.casefold() for each in tables], tidy(entry).casefold()
@@ -189,8 +224,9 @@ def _position(entry: str, tables: list[Block]) -> int | None:
     return matches[0] if len(matches) == 1 else None
 
 
-def _sheet(block: Block, decimal: str, *, is_judged: bool) -> Sheet:
-    """Parse a table, and name its columns."""
+def _sheet(part: Part, *, is_judged: bool) -> Sheet:
+    """Name a table's columns."""
+    block, frame = part.block, part.frame
     (names, labels, records), texts = block.header, []
     if block.overlong:
         line, record = block.overlong
@@ -198,8 +234,12 @@ def _sheet(block: Block, decimal: str, *, is_judged: bool) -> Sheet:
             f"Line {line} has {len(record)} cells, but the table has {len(names)} columns. Look "
             "there for a separator that lacks its quotes."
         )
-    frame = block.cells.to_frame(decimal)
-    if not records and is_judged and is_numeric_header(frame, block.line):
+    if (
+        not records
+        and is_judged
+        and part.line == block.line
+        and is_numeric_header(frame, block.line)
+    ):
         names = fitted_names(block.first, block.pattern)
         frame = without_rows(frame, np.arange(len(frame)) == 0).reset_index(drop=True)
         texts.append(f"Took the numbers in line {block.line} for the columns' names.")

@@ -6,26 +6,32 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
-from spikefactor.errors import DataError, list_names
+from spikefactor.errors import list_names
 from spikefactor.numerics.arrays import Array
+from spikefactor.sample.column_names import ColumnError
 from spikefactor.sample.frames import LARGEST, MOSTLY, column_names, is_nested, loose_numbers
 from spikefactor.sample.table import MOST_CATEGORIES, MOST_SCREENED
 
-ROLE = (
-    "case|subj|subject|participant|respondent|resp|person|patient|student|record|sample|serial|"
-    "user|gene|probe"
-)
-# The groups are for names that a measurement may have too, as patience and nitric oxide do.
+ROLE = "case|subj|subject|participant|respondent|person|patient|student|record|sample|user|gene"
+# A bare role may name a measurement too, as "patient" does a rating of patience.
 ID_NAME = re.compile(
     rf"(?i:(.*[\W_])?id|id[\W_]\D*|unnamed: \d+|__index_level_\d+__|#|date|datetime|timestamp|"
-    rf"({ROLE})[\W_]?(id|no\.?|nr|num|number|code)|(?P<role>{ROLE})|"
-    r"(?P<counter>index|row|obs|no\.?|nr\.?))|.*[a-z](Id|ID)|"
+    rf"({ROLE})[\W_]?(id|no\.?|nr|num|number|code)|(?P<role>{ROLE}))|.*[a-z](Id|ID)|"
 )
 TIME_NAMES = ("date", "datetime", "timestamp")
 # So many whole numbers in order are no accident: the chance is 1 in 10!.
 FEWEST_IN_ORDER = 10
 # In a run of this length, ids with a few holes can be told from sorted scores.
 LONG_RUN = 30
+# Of the columns of whole numbers, the few with the most values in so many rows may be ids.
+MOST_SUSPECTS, GLANCE = 3, 100
+# A measurement has a tie for about every two values that are neighbours. So it is no chance if
+# this many have none, or in a short column this share, or if ties are this many times rarer.
+NEIGHBOURS, NEIGHBOURS_SHARE, NEIGHBOURS_PER_TIE = 20, 0.7, 5
+# The middle half of random ids fills half of their range, and that of a normal sample a quarter.
+FLAT = 0.4
+# No measurement is this large in every row, given to the last digit, and varies as little.
+LONG_NUMBER = 1e6
 # Steps that differ by less than this share are equal but for rounding.
 EVEN = 0.15
 FIRST_YEAR, LAST_YEAR = 1900, 2100
@@ -42,14 +48,20 @@ ALIKE = 3
 def find_ids(values: Array, names: tuple[str, ...]) -> tuple[list[int], list[int]]:
     """Return the positions of the columns that name the rows, and of those that may."""
     head, edges = values[:FEWEST_IN_ORDER, :MOST_SCREENED], (0, len(names) - 1)
-    # Ids and dates rise or fall in nearly every row, are as large as years, or have their name.
+    # Ids and dates rise or fall in nearly every row, have many whole values, or have their name.
     trends = np.abs((head[1:] > head[:-1]).sum(axis=0) - (head[1:] < head[:-1]).sum(axis=0))
-    may_be_year = (head[0] >= FIRST_YEAR) & (head[0] == np.floor(head[0]))
-    is_suspect = ((trends >= len(head) * MOSTLY) | may_be_year).tolist()
+    is_suspect, is_whole = trends >= len(head) * MOSTLY, ~(head > np.floor(head)).any(axis=0)
+    if (whole := np.flatnonzero(is_whole)).size:
+        rows = np.sort(values[:: 1 + len(values) // GLANCE, whole], axis=0)
+        steps = np.count_nonzero(rows[1:] > rows[:-1], axis=0)
+        most = np.argsort(-steps, kind="stable")[:MOST_SUSPECTS]
+        is_suspect[whole[most]] |= steps[most] >= MOST_CATEGORIES
+        year = np.where(head[0] > LONG_NUMBER, head[0] // 10_000, head[0])
+        is_suspect |= is_whole & (year >= FIRST_YEAR) & (year < LAST_YEAR)
     verdicts = {
         j: _is_id(values, j, name, at_edge=j in edges)
-        for j, name in enumerate(names[:MOST_SCREENED])
-        if is_suspect[j] or (not name.isdigit() and ID_NAME.fullmatch(name))
+        for j, (name, may_be) in enumerate(zip(names, is_suspect.tolist(), strict=False))
+        if may_be or (not name.isdigit() and ID_NAME.fullmatch(name))
     }
     return [j for j in verdicts if verdicts[j]], [j for j in verdicts if verdicts[j] is None]
 
@@ -58,10 +70,10 @@ def certain_ids(values: Array, names: tuple[str, ...], spared: Collection[object
     """Return the positions of the ids, and refuse columns that may as well be measurements."""
     ids, possible = find_ids(values, names)
     if doubtful := [names[j] for j in possible if names[j] not in spared]:
-        raise DataError(
-            f"{list_names(doubtful)} may be an id or a measurement: its numbers never repeat, "
-            f"and it is unlike the other columns. Leave it out with exclude={doubtful}, or analyse "
-            f"it with columns={['*', *doubtful]}."
+        raise ColumnError(
+            f"{list_names(doubtful)} may be an id or a measurement: its numbers never repeat, and "
+            f"it is unlike the other columns. To analyse it, pass columns={['*', *doubtful]}.",
+            doubtful,
         )
     return [j for j in ids if names[j] not in spared]
 
@@ -71,36 +83,55 @@ def _is_id(values: Array, position: int, name: str, *, at_edge: bool) -> bool | 
     # Spreadsheets count time in days, with the hour as a fraction.
     if at_edge and name.lower() in TIME_NAMES:
         return True
-    column = values[np.isfinite(values[:, position]), position]
+    column = values[np.isfinite(values[:, position]), position].clip(-LARGEST, LARGEST)
     if at_edge and _is_clock(column):
         return True
     if not len(column) or (column > np.floor(column)).any():
         return False
-    named, distinct = ID_NAME.fullmatch(name), len(np.unique(column))
-    is_unique = distinct == len(column)
+    named, levels = ID_NAME.fullmatch(name), np.unique(column)
+    is_unique = len(levels) == len(column)
     # A few values under such a name are a rating of how patient someone is, or a flag.
-    if named and not (is_unique or distinct > MOST_CATEGORIES or name.lower().endswith("id")):
+    if named and not (is_unique or len(levels) > MOST_CATEGORIES or name.lower().endswith("id")):
         return False
-    if named and not (named["role"] or named["counter"]):
+    if named and not named["role"]:
         return True
     steps = np.diff(column) * np.sign(column[-1] - column[0])
     if len(column) >= FEWEST_IN_ORDER and ((steps == 1).all() or _is_calendar(column)):
         return True
-    if not (named or (at_edge and len(column) >= LONG_RUN and (steps > 0).all())):
+    is_sorted = at_edge and (steps > 0).all()
+    others = np.delete(values[:, : MOST_COMPARED + 1], slice(position, position + 1), axis=1)
+    # Ranks are numbered too, but they correlate, or fill the table.
+    if _is_numbering(column):
+        are_ranks = 2 * sum(map(_is_numbering, others.T)) > others.shape[1]
+        is_rank = are_ranks or _correlates(values[:, position], others)
+        return bool(named or is_sorted or not is_rank)
+    is_long = len(levels) >= (LONG_RUN if at_edge else GLANCE)
+    if not (named or (is_unique and is_long and (is_sorted or _are_arbitrary(levels)))):
         return False
-    counts_up = np.mean(np.abs(steps) == max(1, steps.min(initial=np.inf))) >= MOSTLY
-    if counts_up or (is_unique and np.ptp(column) < 2 * len(column)):
-        return True
-    if _resembles_the_others(values, position):
+    if _shares_units(column, others) or _correlates(values[:, position], others):
         return False
-    if named and named["role"]:
-        return True
-    return None if is_unique else False
+    return True if named else None
+
+
+def _is_numbering(column: Array) -> bool:
+    """Whether many neighbouring numbers occur equally often, as no measurement's values do."""
+    levels, counts = np.unique(column[np.isfinite(column)], return_counts=True)
+    if len(levels) <= MOST_CATEGORIES:
+        return False
+    steps, n_uneven = np.diff(levels), len(counts) - np.bincount(counts).max()
+    needed = min(NEIGHBOURS, NEIGHBOURS_SHARE * len(levels)) + NEIGHBOURS_PER_TIE * n_uneven
+    return bool(np.count_nonzero(steps == steps.min()) >= needed)
+
+
+def _are_arbitrary(levels: Array) -> bool:
+    """Whether sorted numbers are spread as evenly as random ids, or are as long as serial ones."""
+    low, first, _, third, high = levels[np.arange(5) * (len(levels) - 1) // 4].tolist()
+    return low >= 0 and (third - first > FLAT * (high - low) or LONG_NUMBER < low > high / 2)
 
 
 def _is_clock(column: Array) -> bool:
     """Whether the numbers rise in equal steps, as decimal years or seconds do."""
-    steps = np.diff(column.clip(-LARGEST, LARGEST))
+    steps = np.diff(column)
     return len(column) >= LONG_RUN and bool(np.ptp(steps) < EVEN * steps.min())
 
 
@@ -114,20 +145,19 @@ def _is_calendar(column: Array) -> bool:
     return bool((are_dates & (month * day > 0)).all() or are_years or are_months)
 
 
-def _resembles_the_others(values: Array, position: int) -> bool:
-    """Whether a column correlates with another, or has the units of many others."""
-    others = np.delete(values[:, : MOST_COMPARED + 1], slice(position, position + 1), axis=1)
-    frame = pd.DataFrame(np.column_stack([values[:, position], others]).clip(-LARGEST, LARGEST))
-    spread, middle = frame.std().to_numpy(), frame.median().to_numpy()
-    if not (spread[1:] > 0).any():
-        return False
-    alike = (spread < ALIKE * spread[0]) & (spread[0] < ALIKE * spread)
-    alike &= np.abs(middle - middle[0]) < ALIKE * spread
-    correlations = frame.corr("spearman", min_periods=len(frame) // 2)[0].iloc[1:].abs()
-    return bool(
-        alike[1:].mean() >= MOSTLY
-        or correlations.max() > max(SLIGHT, CORRELATED / np.sqrt(len(frame)))
-    )
+def _shares_units(column: Array, others: Array) -> bool:
+    """Whether most other columns have about the same centre and spread."""
+    spread, centre = column.std(), column.mean()
+    frame = pd.DataFrame(others.clip(-LARGEST, LARGEST))
+    spreads = frame.std()
+    alike = spreads.between(spread / ALIKE, spread * ALIKE)
+    return bool((alike & ((frame.mean() - centre).abs() < ALIKE * spreads)).mean() >= MOSTLY)
+
+
+def _correlates(column: Array, others: Array) -> bool:
+    ranks = pd.DataFrame(np.column_stack([column, others])).rank()
+    correlations = ranks.corr(min_periods=len(ranks) // 2)[0].iloc[1:].abs()
+    return bool(correlations.max() > max(SLIGHT, CORRELATED / np.sqrt(len(ranks))))
 
 
 def find_label(frame: pd.DataFrame, barred: Collection[int]) -> str | None:

@@ -9,7 +9,8 @@ import pandas as pd
 from spikefactor.errors import DataError, list_names
 from spikefactor.numerics.arrays import Array
 from spikefactor.sample.frames import MOSTLY, is_nested, texts_of
-from spikefactor.sample.table import FEWEST_ITEMS, MOST_CATEGORIES
+from spikefactor.sample.screening.metadata import item_span
+from spikefactor.sample.table import FEWEST_ITEMS, MOST_CATEGORIES, Table
 
 DATE_OR_TIME = r"\d[-/.:]\d"
 # A long table has an id, an item and a value, and a few columns such as age or response time.
@@ -23,11 +24,14 @@ FILLED_PAIRS = 0.25
 REPEATS = 6
 
 
-def refuse_lost_items(frame: pd.DataFrame, values: Array, texts: list[int], n_ids: int) -> None:
-    """Refuse a table that is mostly text, or has a block of items whose answers have no order."""
+def refuse_lost_items(frame: pd.DataFrame, table: Table, texts: list[int], n_ids: int) -> None:
+    """Refuse a table that has a block of items whose answers have no order, or is mostly text.
+
+    Much text beside the items of a scale, and a few questions of yes or no, only describe the rows.
+    """
     if not texts:
         return
-    n_kept = np.count_nonzero(~np.isnan(values).all(axis=0)) - n_ids
+    n_kept = np.count_nonzero(table.counts) - n_ids
     words = {str(frame.columns[j]): text for j, text in texts_of(frame, texts).items()}
     lost = [name for name, text in words.items() if text.str.contains(DATE_OR_TIME).mean() < MOSTLY]
     answers = {name: set(words[name].unique()) for name in lost}
@@ -36,7 +40,9 @@ def refuse_lost_items(frame: pd.DataFrame, values: Array, texts: list[int], n_id
     items = [
         n for n, each in answers.items() if max(columns_with[word] for word in each) >= FEWEST_ITEMS
     ]
-    if len(lost) > n_kept > 0 or (items and 2 * len(items) >= n_kept):
+    n_lost = sum(1 + (len(answers[name]) > 2) for name in items)
+    are_leftovers = len(item_span(table)) <= max(FEWEST_ITEMS, n_kept / 2)
+    if (len(lost) > n_kept > 0 and are_leftovers) or (items and n_lost >= n_kept):
         seen = sorted(set().union(*(answers[name] for name in items or answers)))
         raise DataError(
             f"Much of the table is text in no known order: {list_names(items or lost)}. That "

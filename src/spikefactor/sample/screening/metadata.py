@@ -1,15 +1,16 @@
-"""Columns that a survey platform adds to its export, known by their names or by their place."""
+"""Columns that a survey platform adds to its export, known by name, place or values."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 
-from spikefactor.errors import DataError, list_names
+from spikefactor.errors import list_names
 from spikefactor.notes import Kind, Note
-from spikefactor.sample.frames import LARGEST, MOSTLY, loose_numbers, texts_of
+from spikefactor.sample.column_names import ColumnError
+from spikefactor.sample.frames import LARGEST, MOSTLY, texts_of
 from spikefactor.sample.table import FEWEST_ITEMS, MOST_CATEGORIES, MOST_SCREENED, Table
 
 # The names of Qualtrics, LimeSurvey, SurveyMonkey and REDCap, in lower case and without
@@ -30,8 +31,8 @@ PUNCTUATION = re.compile(r"[^\w\0]|_")
 # REDCap's status of a form is 0, 1 or 2. Where none is 2, they may be binary items.
 FORM_STATUS = re.compile(r"(?i).+[_ ]complete|complete\?(\.\d+)?")
 STATUSES = {"0", "1", "2", "Incomplete", "Unverified", "Complete"}
-# Qualtrics' display order.
-DISPLAY_ORDER = re.compile(r"(?i)(.+(?:_DO| - Display Order))([_ ].+)?|(DO-(?:Q|BL|BR)-.+)")
+# Display order is judged on so many rows. A random place is within so many errors of the middle.
+ORDER_ROWS, FEWEST_ORDERS, BY_CHANCE = 1000, 10, 4
 # What no respondent types: a date with the time of day, the code of a language, and a random seed.
 TIME_STAMP, LANGUAGE, SMALLEST_SEED = r".*\d[-/.].+\d:\d\d", r"[a-z]{2}(-\w+)?$", 1e8
 # Platforms put at most this many columns of numbers among those, before the questions.
@@ -55,7 +56,7 @@ def named_metadata(
     head = names[:MOST_SCREENED]
     found, statuses = _matches(head, labels), _form_status(frame, head)
     if not (statuses or len(found) >= FEWEST_NAMES or any(m["certain"] for m in found.values())):
-        return _display_order(frame, head)
+        return []
     found = _matches(names, labels)
     # LimeSurvey ends with the time of each question, and Qualtrics gives a browser's version.
     timings = range(min((j for j in found if found[j]["time"]), default=len(names)), len(names))
@@ -65,7 +66,7 @@ def named_metadata(
         for j, name in enumerate(names)
         if name in versions or (j in timings and "time" in name.lower())
     ]
-    return sorted({*found, *others, *_form_status(frame, names), *_display_order(frame, names)})
+    return sorted({*found, *others, *_form_status(frame, names)})
 
 
 def _matches(names: tuple[str, ...], labels: Mapping[str, str]) -> dict[int, re.Match[str]]:
@@ -86,22 +87,43 @@ def _form_status(frame: pd.DataFrame, names: tuple[str, ...]) -> list[int]:
     return found if any(cells[j] - {"0", "1"} for j in found) else []
 
 
-def _display_order(frame: pd.DataFrame, names: tuple[str, ...]) -> list[int]:
-    """Find the groups of such columns in which no row has a number twice, as items would."""
-    groups = defaultdict(list)
-    for position, name in enumerate(names):
-        if ("do" in name.lower() or "Order" in name) and (match := DISPLAY_ORDER.fullmatch(name)):
-            groups[match[1] or match[3]].append(position)
-    found = []
-    for columns in groups.values():
-        places = loose_numbers(frame.iloc[:, columns])
-        is_order = not ((np.diff(np.sort(places)) == 0).any() or (places % 1 > 0).any())
-        if is_order and (len(columns) > 1 or np.isnan(places).mean() > MOSTLY):
-            found += columns
-    return found
+def display_order(table: Table) -> list[int]:
+    """Return the runs of columns that say in which random order the questions were shown.
+
+    No row has a number twice in such a run. A table of nothing else holds rankings.
+    """
+    (low, high), rows = table.extremes, table.values[:ORDER_ROWS]
+    may_be = ~((low < 1) | (high > len(high)) | (high > np.floor(high)))
+    if not 1 < np.count_nonzero(may_be) <= MOST_SCREENED:
+        return []
+    are_apart = may_be[1:] & may_be[:-1] & ~(rows[:, 1:] == rows[:, :-1]).any(axis=0)
+    found: list[int] = []
+    for start in np.flatnonzero(are_apart & (low[:-1] > 0)).tolist():
+        if start in found:
+            continue
+        run = [start]
+        for j in range(start + 1, len(low)):
+            if not may_be[j] or (rows[:, run] == rows[:, [j]]).any():
+                break
+            run += [j] if low[j] > 0 else []
+        run = [j for j in run if high[j] <= len(run)]
+        found += run if run and _is_shuffled(rows[:, run]) else []
+    return found if len(found) < np.count_nonzero(low < high) else []
 
 
-def _item_span(table: Table) -> range:
+def _is_shuffled(places: np.ndarray) -> bool:
+    """Whether most rows count from 1 up, and no column comes early or late, as a favourite does."""
+    counts = np.isfinite(places).sum(axis=1)
+    is_order = (np.fmax.reduce(places, axis=1) == counts) & (counts > 1)
+    if is_order.sum() < max(FEWEST_ORDERS, MOSTLY * np.count_nonzero(counts)):
+        return False
+    # Questions may be shuffled in several groups, each within its own places.
+    columns = pd.DataFrame(places).agg(["min", "max", "mean", "sem"]).T
+    middle = columns.groupby(["min", "max"])["mean"].transform("mean")
+    return not ((columns["mean"] - middle).abs() > BY_CHANCE * columns["sem"]).any()
+
+
+def item_span(table: Table) -> range:
     """Return the columns from the first item to the last. Items share a scale with neighbours."""
     low, high = table.extremes
     is_item = (high == np.rint(high)) & (low < high) & (high < LARGEST)
@@ -116,7 +138,7 @@ def placed_metadata(
 ) -> list[int]:
     """Return the numbers that stand among a platform's time stamps, outside the items."""
     # REDCap names all its columns, and a time stamp before a form says nothing of what follows.
-    if not texts or any(map(FORM_STATUS.fullmatch, named)) or not (items := _item_span(table)):
+    if not texts or any(map(FORM_STATUS.fullmatch, named)) or not (items := item_span(table)):
         return []
     cells = {j: text for j, text in texts_of(frame, texts).items() if j not in items}
     stamps = [j for j, text in cells.items() if text.str.match(TIME_STAMP).mean() > MOSTLY]
@@ -145,10 +167,10 @@ def _response_times(table: Table, columns: list[int], *, is_export: bool) -> lis
     if is_export or _has_total(table.values[:, times]):
         return times
     doubtful = [table.features[j] for j in times]
-    raise DataError(
+    raise ColumnError(
         f"{list_names(doubtful)} follow the items and are off their scale, as the times that a "
-        f"survey platform records are. Leave them out with exclude={doubtful}, or analyse them "
-        'with columns="*".'
+        'survey platform records are. If they are features, pass columns="*".',
+        doubtful,
     )
 
 

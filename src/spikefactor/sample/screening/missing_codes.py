@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from spikefactor.errors import DataError, list_names
+from spikefactor.errors import list_names
 from spikefactor.notes import Kind, Note
+from spikefactor.sample.column_names import ColumnError
 from spikefactor.sample.screening.scale_ends import false_ends
 from spikefactor.sample.screening.stray_values import MOST_CODES, Finding, stray_values
 from spikefactor.sample.table import Table
@@ -22,7 +23,7 @@ def refuse_missing_codes(table: Table) -> list[Note]:
     if certain := {code: each for code, each in findings.items() if each.is_certain}:
         remedy = f"Pass missing={_declaration(table, certain)} to read it as missing"
         causes = " ".join(texts[code] for code in certain)
-        raise DataError(f"{causes} {remedy}, or screen=False if it is a real value.")
+        raise ColumnError(f"{causes} {remedy}, or screen=False if it is a real value.")
     return [
         Note(Kind.ASSUMPTION, f"{texts[code]} It was kept as an answer.", table.names(each.columns))
         for code, each in findings.items()

@@ -20,10 +20,14 @@ RARE = 8
 LEAST_SLOPE = 1 / 3
 # Items that are nearly copies are no surer evidence than those that correlate this much.
 LARGEST_CORRELATION = 0.95
+# An effect that is learnt from few cells is shrunk, as if this many more had shown none.
+PRIOR_CELLS = 10
 # The scores that convict an end and that cast doubt on it. benchmarks/screening.py measures them.
 CERTAIN, DOUBTFUL = 7, 5.5
 # A scale that starts at -1 ends at 1. Below any longer one, -1 has these log odds of being a code.
 UNUSUAL_START = 5
+# These scales are so much more common than one with a further point, in log odds.
+USUAL_SCALES, UNUSUAL_LENGTH = {(1, 5), (1, 7)}, 2
 # The only long scale that is judged: a slider from 0 to 100, with -1 where nobody moved it.
 CODED_SLIDER = (-1, 100)
 
@@ -47,16 +51,18 @@ def false_ends(table: Table) -> Iterator[Finding]:
 
 
 def _false_ends(table: Table, items: np.ndarray, first: int, last: int) -> Iterator[Finding]:
-    """Score each end by how little the rows that hold it are extreme, and by how rare it is.
+    """Score each end by how little it has to do with its rows and items, and by how rare it is.
 
     On a real scale the counts fall smoothly, so that n₀ is about n₁²/n₂ if the end and the next
     two values have n₀, n₁ and n₂ cells. The score adds twice the logarithm of the shortfall.
     """
-    cells = table.values[:: 1 + len(table.values) // max(FEWEST_ROWS, CELLS // len(items)), items]
+    step = max(1, len(table.values) // max(FEWEST_ROWS, CELLS // len(items)))
+    cells = table.values[::step, items]
     # A low code is zero or negative.
     for end, inwards in [(first, 1), (last, -1)] if first <= 0 else [(last, -1)]:
         holders = items[table.extremes[end == last][items] == end]
-        scale = f"the scale from {first + (end == first)} to {last - (end == last)}"
+        rest = first + (end == first), last - (end == last)
+        scale = f"the scale from {rest[0]} to {rest[1]}"
         is_shared = len(holders) >= FEWEST_ITEMS
         if end == first and is_shared and _fills_rows(table.values[:, holders], end):
             yield Finding(end, holders, f"it fills whole rows and is otherwise rare on {scale}")
@@ -68,8 +74,17 @@ def _false_ends(table: Table, items: np.ndarray, first: int, last: int) -> Itera
         if RARE * np.count_nonzero(cells > np.floor(cells)) > cells.size:
             return
         unrelated = _unrelatedness(cells, end) if n_0 >= FEWEST_CELLS else 0.0
+        # Counts that reach the same height by chance have few values there, and are no items.
+        other_end = first + last - end
+        is_closed = np.count_nonzero(cells == other_end) >= FEWEST_CELLS * len(items)
+        is_few = is_closed and n_0 < MOST_MISSING * cells.size
+        if is_few and n_0 >= FEWEST_CELLS:
+            unrelated += _evenness(cells, end, inwards) / 2
+            unrelated += _moderation(cells, end, end + inwards, other_end)
         score = unrelated + 2 * math.log(max(1, n_1**2 / max(1, n_1, n_2) / max(1, n_0)))
-        score += UNUSUAL_START * (end == -1 and last > 1)
+        score += UNUSUAL_START * (end == -1 and last > 1) + UNUSUAL_LENGTH * (
+            is_few and rest in USUAL_SCALES
+        )
         if score > DOUBTFUL:
             # A column or two may have a longer scale than the rest.
             is_certain = (score if is_shared else unrelated) > CERTAIN
@@ -104,3 +119,31 @@ def _unrelatedness(cells: Array, end: int) -> float:
     expected = holds * z * r
     of_rows = (expected * (LEAST_SLOPE * expected - y)) @ (len(z) / (1 - r * r))
     return float(of_rows @ (1 / np.sqrt(holds.sum(axis=1).clip(1))))
+
+
+def _moderation(cells: Array, end: int, beside: int, other_end: int) -> float:
+    """Return the log odds that the rows which hold a value give no more extreme answers than any.
+
+    Some people like both ends of a scale, even on unrelated items. If a row's standardised distance
+    from the middle, y, has the mean μ where the other end is chosen, each cell adds μ²/2 − μy.
+    """
+    holds, at_other_end = cells == end, cells == other_end
+    is_answer = (cells == cells) & ~holds
+    distances = np.where(is_answer, np.abs(cells - (beside + other_end) / 2), 0)
+    distances -= is_answer * (distances.sum(axis=0) / is_answer.sum(axis=0).clip(1))
+    y = unit_columns(distances.sum(axis=1, keepdims=True) - distances) * math.sqrt(len(cells))
+    mean = max(0, np.vdot(y, at_other_end) / (np.count_nonzero(at_other_end) + PRIOR_CELLS))
+    of_rows = np.vecdot(holds, mean * (mean / 2 - y))
+    return float(of_rows @ (1 / np.sqrt(holds.sum(axis=1).clip(1))))
+
+
+def _evenness(cells: Array, end: int, inwards: int) -> float:
+    """Return the log odds that all items hold a value alike, and not as they hold its neighbour.
+
+    The neighbour's counts have a sampling error, whose bias is taken off. The odds are limited by
+    how well equal counts fit, since the items may follow neither rule.
+    """
+    counts, beside = (cells == end).sum(axis=0), (cells == end + inwards).sum(axis=0) + 1
+    odds = counts @ np.log(beside.mean() / beside) - counts.sum() / (2 * beside.mean())
+    misfit = counts @ np.log(counts.clip(1) / counts.mean())
+    return float(min(odds, max(0, len(counts) - misfit)))

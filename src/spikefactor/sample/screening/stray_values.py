@@ -98,11 +98,13 @@ def _strays_in(values: Array) -> Iterator[tuple[float, float]]:
         is_far = hole > max(width, MOST_CODES - 1)
         is_rare = n[split:].sum() < MOST_MISSING * n.sum()
         is_off_scale = is_rare and usual == 1 and width < MOST_CATEGORIES
-        for code in (sign * rising[split:]).tolist():
+        for code in (sign * rising[split:])[::-1].tolist():
             # Zero is often a real value, so it must be far as well as rare.
             is_odd = is_far and is_rare if code == 0 else is_off_scale or (is_far and code % 1 == 0)
-            if is_odd or _is_customary(code, edge):
-                yield code, edge
+            # What lies short of a real value is part of a tail.
+            if not (is_odd or _is_customary(code, edge)):
+                break
+            yield code, edge
 
 
 def _is_customary(code: float, edge: float) -> bool:

@@ -23,6 +23,7 @@ from spikefactor.sample.screening.first_rows import (
     count_descriptions,
     decimal_places,
 )
+from spikefactor.sample.screening.sorted_totals import sorted_totals
 from spikefactor.sample.table import FEWEST_ROWS, Table, left_out
 
 # Such a label is no proof, since "Average" may be a category. It lets a coarse match count.
@@ -37,6 +38,8 @@ PROBES, CELLS = 16, 250_000
 GLANCE = 64
 # A real row's mean distance from the columns' means is between these multiples of the usual one.
 CENTRAL, REMOTE = 0.15, 2
+# A column of normal values seldom reaches this many times its mean distance.
+OUTLYING = 5.2
 # The rest may be ids, or columns that nobody summed.
 SHARE_MATCHING = 2 / 3
 # A block of statistics above or below a table has at most this many rows.
@@ -56,7 +59,7 @@ def may_hold_summaries(table: Table) -> bool:
 
     It is if a row at either end has a telling label, lies at the centre or far from it, or differs
     from the rest in having decimals. So it is if the columns reach much further on one side of
-    their mean than on the other.
+    their mean than on the other, or reach far and some rows add up to the rest.
     """
     if (n_rows := len(table.values)) <= FEWEST_ROWS:
         return False
@@ -73,10 +76,12 @@ def may_hold_summaries(table: Table) -> bool:
         usual = distances[3:].sum(axis=0) / len(distances[3:])
         ends = np.fmax(distances[:3] / usual, 0).sum(axis=1) / len(usual)
         reaches_far = np.abs((high + low)[some] - 2 * mean) > 2 * math.log(n_rows) * usual
+        has_outliers = np.fmax(high[some] - mean, mean - low[some]) > OUTLYING * usual
     return bool(
         any(not CENTRAL < end < REMOTE for end in ends.tolist())
         or set(has_decimals[:3].tolist()) != {has_decimals[3:].any()}
         or np.count_nonzero(reaches_far) >= MOSTLY * len(usual)
+        or (np.count_nonzero(has_outliers) >= MOSTLY * len(usual) and sorted_totals(values).any())
     )
 
 
@@ -149,10 +154,13 @@ def _summaries(values: Array, labels: pd.Series) -> np.ndarray:
         )
     upwards = np.flatnonzero(~found)[::-1]
     found[upwards] = _below_their_rows(values[upwards], labels.iloc[upwards])
-    # Sorting may have moved a total among the rows.
+    # Sorting may have moved subtotals among the rows, or a total, or a mean.
+    marked = labels.isna() | labels.astype("str").str.contains("total|sum", case=False)
+    found[~found] = sorted_totals(values[~found], marked.to_numpy()[~found])
     rest = np.flatnonzero(~found)
-    largest = rest[np.nansum(np.abs(values[rest]), axis=1).argmax()]
-    found[largest] = _summarises(values[largest], values[rest[rest != largest]], lenient=False)
+    distances = np.nanmean(np.abs(values[rest] - np.nanmean(values[rest], axis=0)), axis=1)
+    for row in rest[[np.fmax(distances, 0).argmax(), np.fmin(distances, np.inf).argmin()]]:
+        found[row] = _summarises(values[row], values[rest[rest != row]], lenient=False)
     return found
 
 
@@ -221,5 +229,7 @@ def _summarises(row: Array, body: Array, *, lenient: bool) -> bool:
     tolerance = HALF * unit + slack
     matches = np.abs(row - targets) <= tolerance
     fineness = np.maximum(spread, np.abs(row - mean)) / (2 * tolerance)
-    log_odds = np.log(np.where(matches & (fineness > FINE), fineness, 1)).sum(axis=1)
+    # Columns that are copies of each other count once.
+    copies = np.count_nonzero((row == row[:, None]) & (mean == mean[:, None]), axis=1).clip(1)
+    log_odds = np.log(np.where(matches & (fineness > FINE), fineness, 1)) @ (1 / copies)
     return bool((_mostly(matches, row) & (lenient | (log_odds > np.log(ODDS)))).any())

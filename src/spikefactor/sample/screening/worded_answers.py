@@ -10,6 +10,7 @@ import pandas as pd
 
 from spikefactor.errors import DataError, list_names
 from spikefactor.notes import Kind, Note
+from spikefactor.sample.column_names import ColumnError
 from spikefactor.sample.frames import (
     MOSTLY,
     Codebook,
@@ -194,10 +195,11 @@ def _placed(items: Columns, scale: Scale, spellings: dict[str, str], *, is_stric
         odd[name] = [spellings[w] for w in words if w not in scale or ranks[scale[w]] > 1]
     unplaced = list(dict.fromkeys(word for each in odd.values() for word in each))
     if unplaced and (is_strict or len(items) >= FEWEST_ITEMS):
-        raise DataError(
+        raise ColumnError(
             f"The place of {list_names(map(repr, unplaced))} among the answers of "
             f"{list_names(items)} is unknown. Pass missing={unplaced} if that means no answer, or "
-            "list all the answers in order with answers=."
+            "list all the answers in order with answers=.",
+            [name for name in items if odd[name]],
         )
     return {name: words for name, words in items.items() if not odd[name]}
 
