@@ -166,6 +166,26 @@ def test_rows_listed_by_class_are_no_time_series(size):
     assert Kind.PERSISTENCE not in decisions(clean() + means.repeat(size, axis=0))
 
 
+@pytest.mark.parametrize("n_groups", [2, 3, 4])
+def test_rows_sorted_by_size_within_groups_are_no_random_walks(n_groups):
+    rng = np.random.default_rng(n_groups)
+    sizes = np.sort(rng.uniform(15, 45, (n_groups, 50))).reshape(-1, 1)
+    shapes = rng.uniform(0.9, 1.1, (n_groups, 6)).repeat(50, axis=0)
+    assert Kind.TRANSFORMED not in decisions(sizes * shapes + rng.normal(0, 0.4, shapes.shape))
+
+
+def test_a_property_of_the_rows_groups_is_no_random_walk():
+    rng = np.random.default_rng(0)
+    tax = rng.normal(size=12).repeat(50)
+    assert Kind.TRANSFORMED not in decisions(persistent(0.4, 0).assign(tax=tax), screen=False)
+
+
+def test_random_walks_with_one_great_shock_are_still_differenced():
+    steps = clean()
+    steps.iloc[400] *= 60
+    assert Sample.from_rows(steps.cumsum()).prepared().transform == "differences"
+
+
 def test_sorted_answers_have_one_dimension():
     assert (
         sf.rank_posterior(sf.read_data(Path(__file__).parent / "files/sorted_answers.csv")).k == 1

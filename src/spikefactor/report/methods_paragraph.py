@@ -38,7 +38,7 @@ PREPARATION = {
     Kind.STRAY_ROWS: "{count} stray rows, which lay far out in one direction, were left out.",
     Kind.LONE_ROWS: "Rows that held a dimension alone or in pairs were left out ({count} in all).",
     Kind.PERSISTENCE: "Autocorrelation between successive rows was filtered out.",
-    Kind.HEAVY_TAILS: "The tails were heavy, so the rows were given Student-t weights.",
+    Kind.HEAVY_TAILS: "The tails were heavier than Gaussian, so the rows got Student-t weights.",
     Kind.LATENT: "The items were skewed, so their latent correlations were analysed.",
     Kind.MISSING_VALUES: "{note}",
     Kind.SHRUNK: "{note}",

@@ -29,7 +29,7 @@ LATENT_NOTE = Note(
 )
 TAILS_NOTE = Note(
     Kind.HEAVY_TAILS,
-    "The tails are heavy, so the rows are weighted by a Student-t distribution. Pass "
+    "The tails are heavier than Gaussian ones, so the rows get Student-t weights. Pass "
     'estimator="pearson" to weigh them equally.',
 )
 
@@ -61,7 +61,7 @@ def decide(
     before = source
     # If only the factors wander and the noise is independent, the levels are the better data.
     if persistence.first > 0 and not is_bounded:
-        source = _without_walks(source)
+        source = _without_walks(source, persistence)
     if has_tails and "strays" not in source.settled:
         source = _without(source, stray_rows(source.table), "that lie far out together")
     if is_ordered and source is not before:
@@ -93,9 +93,9 @@ def _without(source: Source, rows: np.ndarray, reason: str) -> Source:
     return source.with_table(source.table.without_rows(rows, reason, Kind.STRAY_ROWS))
 
 
-def _without_walks(source: Source) -> Source:
+def _without_walks(source: Source, noise: Persistence) -> Source:
     raw = source.raw_table()
-    if not (steps := random_walks(raw)):
+    if not (steps := random_walks(raw, noise)):
         return source
     table = steps.apply(raw).noting(steps.note(is_asked=False))
     return source._replace(slopes=None, transform=steps).with_table(table)

@@ -26,6 +26,11 @@ UNIT_ROOT, LEAST_WALK = 30.0, 0.8
 APART = 4.0
 # A series that only jumps between groups of rows has steps that correlate by -1/2.
 LEAST_STEP_CORRELATION = -0.25
+# Or its largest steps, this share of all, carry more than this share of their squares. In Gaussian
+# steps they carry 0.28, and in daily returns about a half.
+JUMPS, MOST_IN_JUMPS = 0.05, 0.75
+# Each of g sorted groups but the last is undone by a jump: 1 − 1/g of the drift, less noise.
+UNDONE = 1 / 3
 # Repeats of the row before, below this share of the rows, explain no persistence that matters.
 FEWEST_REPEATS = 0.02
 
@@ -99,7 +104,7 @@ def _may_be_series(table: Table) -> bool:
     return not (is_sorted or is_listed) and (2 * followers > np.isfinite(values).sum(axis=0)).all()
 
 
-def random_walks(table: Table) -> Transform | None:
+def random_walks(table: Table, noise: Persistence) -> Transform | None:
     """Return the transform that turns the table's random walks into their steps, if it has any.
 
     The steps are returns if the walks are positive and their logarithms' steps are likelier.
@@ -107,10 +112,11 @@ def random_walks(table: Table) -> Transform | None:
     correlations = autocorrelations(table.values)
     walks = (correlations > LEAST_WALK) & (len(table.values) * (1 - correlations) < UNIT_ROOT)
     if walks.mean() >= 0.5:
-        walks = correlations > SMOOTH
+        levels = table.values[:, walks]
+        is_series = (_wander(levels) | (noise.fades & ~_start_over(levels))).mean() >= 0.5
+        walks = (correlations > SMOOTH) & is_series
     elif (walks := walks & (APART * (1 - correlations) < np.median(1 - correlations))).any():
-        steps = np.diff(table.values[:, walks], axis=0)
-        walks[walks] = (autocorrelations(steps) > LEAST_STEP_CORRELATION) & (not table.is_wide)
+        walks[walks] = _wander(table.values[:, walks]) & (not table.is_wide)
     if not walks.any():
         return None
     levels, name = table.values[:, walks], "differences"
@@ -121,6 +127,29 @@ def random_walks(table: Table) -> Transform | None:
         gains = np.log(plain[moves] / relative[moves]) - np.nanmean(logs[1:, moves], axis=0)
         name = "returns" if gains.sum() > 0 else name
     return Transform.learn(name, table, table.names(walks))
+
+
+def _wander(levels: Array) -> np.ndarray:
+    """Mark the columns that move by many lasting steps, and not by jumps between groups of rows.
+
+    A price's steps grow with it, so positive levels are judged by their logarithms too.
+    """
+    steps = np.diff(levels, axis=0)
+    logs = np.log(levels, out=levels.copy(), where=~(levels <= 0).any(axis=0))
+    squares = np.sort(np.nan_to_num([steps, np.diff(logs, axis=0)]) ** 2, axis=1)
+    largest = squares[:, -math.ceil(JUMPS * len(steps)) :].sum(axis=1)
+    is_gradual = (largest < MOST_IN_JUMPS * squares.sum(axis=1)).any(axis=0)
+    return is_gradual & (autocorrelations(steps) > LEAST_STEP_CORRELATION)
+
+
+def _start_over(levels: Array) -> np.ndarray:
+    """Mark the columns whose jumps undo a steady drift, as in rows sorted within each group."""
+    steps = np.nan_to_num(np.diff(levels, axis=0))
+    steps = np.take_along_axis(steps, np.abs(steps).argsort(axis=0), axis=0)
+    small, jumps = np.split(steps, [-math.ceil(JUMPS * len(steps))])
+    drift = small.sum(axis=0)
+    is_steady = np.abs(drift) > EVIDENT * np.linalg.norm(small, axis=0)
+    return is_steady & (-jumps.sum(axis=0) * drift > UNDONE * drift**2)
 
 
 def without_persistence(table: Table, first_guess: float) -> tuple[Table, float]:
