@@ -106,6 +106,19 @@ def test_rows_count_as_their_weights_and_clusters_say():
             models.copula(sample, 2).logp()
 
 
+def test_rescaling_floored_items_mixes_faster_and_keeps_the_posterior(monkeypatch):
+    latent = sf.datasets.simulate_factor(150, np.full((4, 1), 0.8), random_seed=0).rows
+    model = models.copula(np.digitize(np.array(latent) * [1, 1, -1, -1], [0.6, 1.1]), 1)
+    rescaled = sf.sample_posterior(model, draws=1500, chains=1)["posterior"]
+    monkeypatch.setattr("spikefactor.models.gibbs.copula_draws.LEAST_FLOOR", 1)
+    plain = sf.sample_posterior(model, draws=4000, chains=1)["posterior"]
+    for name in ("noise", "raw_slopes", "uniquenesses"):
+        ours, theirs = (each[name].values[0] for each in (rescaled, plain))
+        assert np.abs((ours.mean(axis=0) - theirs.mean(axis=0)) / theirs.std(axis=0)).max() < 0.25
+    steps = (np.diff(it["raw_slopes"].values[0], axis=0).var() for it in (rescaled, plain))
+    assert next(steps) > 1.5 * next(steps)
+
+
 def test_the_graph_has_the_ordered_probit_likelihood():
     rows, rng = ROWS.iloc[:40, :4], np.random.default_rng(0)
     model = models.copula(rows, 1)
@@ -117,7 +130,6 @@ def test_the_graph_has_the_ordered_probit_likelihood():
         for method, less in (("min", 1), ("max", 0))
     )
     centres = means.T + scores @ loadings.T
-    centres[:, 0] += np.nanmin(upper[:, 0])
     cells = stats.norm.cdf(upper, centres, 2) - stats.norm.cdf(lower, centres, 2)
     found = density(point | {"noise_log__": np.full(4, np.log(4))})
     assert found == pytest.approx(np.nansum(np.log(cells)))

@@ -162,8 +162,6 @@ def _add_variables(model: pm.Model, directions: Array | None, *, is_weighted: bo
         variances = noise + (loadings**2).sum(axis=1)
         reported("loadings", shown / pt.sqrt(variances)[:, None], PATTERN)
     reported("uniquenesses", noise / variances, ("feature",))
-    # A binary feature's mean is measured from its cutpoint, so that it can be rescaled about it.
-    means += pt.where(pt.isinf(cutpoints[:, 2]), cutpoints[:, 1], 0)
     pm.CustomDist(
         "levels",
         means,

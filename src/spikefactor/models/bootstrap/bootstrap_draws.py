@@ -1,5 +1,8 @@
 """Draws of `models.semiparametric`, as it was built or with what a user added to it."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pymc as pm
 import pytensor
@@ -30,9 +33,10 @@ def bootstrap_draws(
 ) -> dict[str, Array]:
     """Return independent draws, or a chain over them if the model was changed, with no tuning."""
     total = chains * draws
-    counts = np.diff([*range(0, total, refit.at_once), total])
-    with blas_threads_for(0):
-        parts = [refit(*refit.random(rng, count)) for count in counts]
+    counts = np.diff([*range(0, total, min(refit.at_once, draws)), total])
+    with blas_threads_for(0), ThreadPoolExecutor(min(chains, os.cpu_count() or 1)) as pool:
+        generators = rng.spawn(len(counts))
+        parts = list(pool.map(lambda *given: refit(*refit.random(*given)), generators, counts))
     loadings, uniquenesses = map(np.concatenate, zip(*parts, strict=True))
     variables = {"loadings": loadings, "uniquenesses": uniquenesses}
     if not is_unchanged(model):

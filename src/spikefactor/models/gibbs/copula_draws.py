@@ -5,10 +5,12 @@ from functools import partial
 
 import numpy as np
 import pymc as pm
+from scipy.special import ndtri
 
+from spikefactor.models.gibbs.cells import Cells
 from spikefactor.models.gibbs.chains import initial_state, prior_of, run_chains
 from spikefactor.models.gibbs.conjugate import State, orthogonal_loadings
-from spikefactor.models.gibbs.latent import Cells, LatentChain, sweep_seconds
+from spikefactor.models.gibbs.latent import LatentChain, sweep_seconds
 from spikefactor.models.gibbs.truncated_normal import single
 from spikefactor.models.margins import latent_bounds, mean_between
 from spikefactor.models.own_samplers import sampler_of
@@ -18,6 +20,8 @@ from spikefactor.numerics.arrays import Array
 
 # A draw takes no more sweeps than this, and no more than one if they would last this many seconds.
 MOST_SWEEPS, SECONDS_PER_DRAW = 8, 0.005
+# With this share of its values at one end, a feature gains from being rescaled.
+LEAST_FLOOR = 0.4
 
 
 def copula_sampler(scores: Array, k: int, directions: Array | None) -> OwnSampler:
@@ -44,15 +48,7 @@ def _draw(
     tune: int,
     rng: np.random.Generator,
 ) -> dict[str, Array]:
-    levels, cutpoints = datum(model, "observed_levels").astype(int), datum(model, "cutpoints")
-    lower, upper = latent_bounds(levels, cutpoints)
-    scores, weights = mean_between(lower, upper), datum(model, "row_weights")
-    is_binary = np.isinf(cutpoints[:, 2])
-    origin = np.where(is_binary, cutpoints[:, 1], 0)
-    low, high, middle = (
-        np.array((it - origin).T, single, order="C") for it in (lower, upper, scores)
-    )
-    cells = Cells(low, high, middle, weights, datum(model, "design").T, np.flatnonzero(is_binary))
+    cells, origins = _cells(model)
     prior = prior_of(model, None if directions is None else directions != 0)
 
     def chain(rng: np.random.Generator) -> Iterator[dict[str, Array]]:
@@ -60,10 +56,28 @@ def _draw(
         while True:
             for _ in range(sweeps):
                 latent.sweep()
-            named = _variables(latent.state, directions) | {"raw_slopes": latent.slopes}
+            slopes = latent.slopes.copy()
+            slopes[:, 0] += origins
+            named = _variables(latent.state, directions) | {"raw_slopes": slopes}
             yield named | latent.unshrunk(standardize=True)
 
     return run_chains(chain, chains, draws, tune, rng)
+
+
+def _cells(model: pm.Model) -> tuple[Cells, Array]:
+    """Return the cells about each feature's origin, the cutpoint of its fuller end, and those."""
+    levels, cutpoints = datum(model, "observed_levels").astype(int), datum(model, "cutpoints")
+    lower, upper = latent_bounds(levels, cutpoints)
+    first, last = cutpoints[:, 1], np.where(cutpoints < np.inf, cutpoints, -np.inf).max(axis=1)
+    origins, weights = np.where(first > -last, first, last), datum(model, "row_weights")
+    low, high, middle = (
+        np.array((it - origins).T, single, order="C")
+        for it in (lower, upper, mean_between(lower, upper))
+    )
+    floored = np.flatnonzero(np.maximum(first, -last) > ndtri(LEAST_FLOOR))
+    is_pinned = np.any([np.isfinite(it) & (it != 0) for it in (low[floored], high[floored])], 0)
+    pinned = (is_pinned * weights).astype(single)
+    return Cells(low, high, middle, weights, datum(model, "design").T, floored, pinned), origins
 
 
 def _variables(state: State, directions: Array | None) -> dict[str, Array]:

@@ -10,6 +10,7 @@ import numpy as np
 import pymc as pm
 
 from spikefactor.models.distributions import parameters_of
+from spikefactor.models.gibbs.cells import Cells
 from spikefactor.models.gibbs.chains import initial_state, prior_of, run_chains
 from spikefactor.models.gibbs.conjugate import (
     Prior,
@@ -18,7 +19,7 @@ from spikefactor.models.gibbs.conjugate import (
     conjugate_steps,
     orthogonal_loadings,
 )
-from spikefactor.models.gibbs.latent import MOST_FEATURES_REDUCED, Cells, LatentChain, sweep_seconds
+from spikefactor.models.gibbs.latent import MOST_FEATURES_REDUCED, LatentChain, sweep_seconds
 from spikefactor.models.gibbs.truncated_normal import single
 from spikefactor.models.gibbs.unshrinking import unshrunk
 from spikefactor.models.observation import observed_rows, reads_rows
@@ -88,7 +89,7 @@ def _data(model: pm.Model, start: Start) -> Products | Cells:
             bounds = (np.where(np.isnan(rows), it, rows) for it in (-np.inf, np.inf, 0))
             lower, upper, filled = (np.ascontiguousarray(it.T, single) for it in bounds)
             design = np.ones((int("mean" in model.named_vars), len(rows)))
-            return Cells(lower, upper, filled, weights, design, np.zeros(0, int))
+            return Cells(lower, upper, filled, weights, design)
         rows *= np.sqrt(weights)[:, None]
         root = short_root(rows)
         dof, coverage = float(weights.sum()), np.ones(rows.shape[1])

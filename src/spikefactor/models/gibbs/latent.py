@@ -3,16 +3,15 @@
 An ordinal answer has the interval of its category, a missing value the whole line, and an observed
 value a single point. A sweep draws the parameters given the latent rows Z, with the scores
 integrated out; then the intercepts and the covariates' slopes, under a flat prior; then the scores;
-and then Z.
+then Z; and then the scale of each feature that has a floor.
 
 With case weights w, Z is drawn as without them and its cross-products are weighted. If Σw = Σw²,
 those vary as the cross-products of Σw rows would, so the draws have the spread of that many rows.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
+from spikefactor.models.gibbs.cells import Cells, rescale
 from spikefactor.models.gibbs.conjugate import (
     Prior,
     Products,
@@ -42,21 +41,6 @@ def sweep_seconds(n: int, p: int, k: int) -> float:
     return SWEEP_SECONDS + n * p * (CELL_SECONDS + k * PRODUCT_SECONDS)
 
 
-class Cells(NamedTuple):
-    """The p x N bounds and a start between them, in single precision, and the rows' weights.
-
-    `design` has a row of ones and a row for each covariate. `binary` lists the features whose only
-    finite bound is zero, so that no datum sets their scale.
-    """
-
-    lower: Array
-    upper: Array
-    start: Array
-    weights: Array
-    design: Array
-    binary: np.ndarray
-
-
 class LatentChain:
     """One chain, whose `state` and `slopes` on the design are a draw after each `sweep`."""
 
@@ -78,8 +62,6 @@ class LatentChain:
     def sweep(self) -> None:
         """Draw the parameters, and then the latent values."""
         self._draw_parameters()
-        if len(self.cells.binary):
-            self._rescale_binary()
         self._draw_values()
 
     def unshrunk(self, *, standardize: bool) -> dict[str, Array]:
@@ -110,26 +92,6 @@ class LatentChain:
         self.slopes = slopes + orthogonal_loadings(state) @ white[:k]
         self.slopes += np.sqrt(state.noise)[:, None] * white[k:]
 
-    def _rescale_binary(self) -> None:
-        """Multiply each binary feature's latent values and parameters by a g that the prior sets.
-
-        With m loadings and slopes, log g has the density
-        g^(m + 2·shape) exp(−g²(Σ_c L²_cj/2s_j² + rate·u_j)).
-        """
-        binary, prior, (loadings, _, noise) = self.cells.binary, self.prior, self.state
-        precisions = prior.precisions[:, binary]
-        scatter = (precisions * loadings[:, binary] ** 2).sum(axis=0)
-        scatter += 2 * prior.noise_rate[binary] * noise[binary]
-        dof = np.count_nonzero(precisions, axis=0) + 2 * prior.noise_shape
-        dof += self.slopes.shape[1]
-        scales = np.ones(len(noise))
-        scales[binary] = np.sqrt(self.rng.chisquare(dof) / scatter)
-        loadings *= scales
-        noise *= scales**2
-        self.slopes *= scales[:, None]
-        self.values *= scales[:, None].astype(single)
-        self._cross *= scales
-
     def _draw_values(self) -> None:
         state, rng, means = self.state, self.rng, self._work
         k, n = len(state.loadings), len(self._roots)
@@ -141,3 +103,6 @@ class LatentChain:
         np.dot(np.hstack([state.loadings.T, slopes]).astype(single), self._terms, out=means)
         for seed in rng.integers(2**64, size=SLICE_STEPS, dtype=np.uint64):
             slice_step(self.values, means, state.noise, self.cells.lower, self.cells.upper, seed)
+        scales = rescale(state, self.prior, self.cells, self.values, means, rng)
+        self.slopes *= scales[:, None]
+        self._cross *= scales
