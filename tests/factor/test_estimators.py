@@ -15,6 +15,7 @@ from spikefactor.factor import ESTIMATORS, largest_k
 from spikefactor.factor.estimators.ml import solve_ml
 from spikefactor.numerics.bures import transport
 from spikefactor.numerics.linalg.eigenpairs import LeadingEigenpairs
+from spikefactor.numerics.linalg.roots import matrix_root
 from spikefactor.numerics.optimize import lbfgs
 from spikefactor.sample import root_of
 
@@ -241,3 +242,15 @@ def test_the_paths_for_many_rows_reach_the_same_fit(simulate, monkeypatch, metho
     assert fit.converged
     assert fit.loss == pytest.approx(expected.loss, abs=1e-3)
     assert_allclose(fit.loadings, expected.loadings, atol=2e-4)
+
+
+@pytest.mark.parametrize("k", [6, 10, 14])
+def test_dummy_columns_are_fitted_within_their_rank(k):
+    rng = np.random.default_rng(1)
+    traits = rng.normal(size=(1000, 1)) + rng.normal(size=(1000, 12))
+    dummies = np.eye(4)[np.digitize(traits, [-1, 0.3, 1.5])].reshape(1000, -1)
+    correlation = np.corrcoef(dummies.T)
+    found = ESTIMATORS["mdfa"](matrix_root(correlation), k)
+    implied = found.loadings @ found.loadings.T + np.diag(found.psi2)
+    assert found.converged
+    assert found.loss == pytest.approx(bures_distance(correlation, implied) ** 2, abs=1e-5)

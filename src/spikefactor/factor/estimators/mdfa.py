@@ -24,7 +24,7 @@ from spikefactor.factor.estimators.solution import (
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.bures import EPSILON, transport
 from spikefactor.numerics.linalg.gram import scaled_gram
-from spikefactor.numerics.linalg.roots import matrix_root
+from spikefactor.numerics.linalg.roots import SINGULAR, matrix_root
 from spikefactor.numerics.optimize.factor_hessian import Curvature
 from spikefactor.numerics.optimize.lbfgs import TOLERANCE, Local, minimize
 
@@ -47,13 +47,18 @@ WATCHED_PER_ROW = 20
 SMALLEST_SAVING = 1.6
 # If that is not enough, every feature whose slope at zero is below this joins them.
 NEAR_ENTRY = 0.02
+# A root with a row this faint, in correlation units, may be singular. A direction is then empty
+# if it has less than this share of the variance of the strongest one that the factors leave.
+FAINT_ROW, EMPTY = 1e-5, 1e-8
 
 
 def fit_mdfa(
     root: Array, k: int, *, start: Solution | None = None, tolerance: float = TOLERANCE
 ) -> Solution:
     """Return the MDFA estimate, whose `uniquenesses` are diag(S − ΛΛᵀ) and whose `psi2` is Ψ²."""
-    solve, (rows, p) = partial(_solve, root, k), root.shape
+    rows, p = root.shape
+    root = _within_rank(root, k) if rows == p else root
+    solve = partial(_solve, root, k)
     tolerance *= max(p / LOOSENING_FEATURES, 1)
     loosest = LOOSEST / (rows if rows < p else ROWS_PER_FEATURE * p)
     loosened = min(tolerance * (rows / LOOSENING_ROWS) ** LOOSENING_POWER, loosest)
@@ -69,6 +74,17 @@ def bures_curvature(root: Array, solution: Solution) -> Curvature:
     kernel = 1 / np.add.outer(singular, singular)
     gradient = np.eye(root.shape[1]) - basis.T @ basis
     return Curvature(gradient, basis, kernel, np.linalg.inv(basis).T, kernel)
+
+
+def _within_rank(root: Array, k: int) -> Array:
+    """Drop the directions that are only rounding, at which the loss has a kink that stalls it."""
+    squares = root**2
+    variances = squares.sum(axis=0)
+    if not variances.all() or (squares @ (1 / variances)).min() > FAINT_ROW:
+        return root
+    values, vectors = np.linalg.eigh(scaled_gram(root, variances**-0.5))
+    is_filled = values > max(EMPTY * values[-min(k + 1, len(values))], SINGULAR)
+    return vectors[:, is_filled].T @ root if k < is_filled.sum() < len(root) else root
 
 
 def _solve(root: Array, k: int, start: Array | Solution, tolerance: float = TOLERANCE) -> Solution:
