@@ -29,7 +29,9 @@ def log_errors(sample: Sample, signs: Array, loadings: Array) -> Array:
 
 def interval(estimate: Array, log_error: Array, level: float) -> tuple[Array, Array]:
     """Return the bounds on the scale of log(1 − reliability), where it is near normal."""
-    reach = np.exp(NormalDist().inv_cdf((1 + level) / 2) * log_error)
+    # At a Heywood case the error has no bound, and nor has the interval.
+    with np.errstate(over="ignore"):
+        reach = np.exp(NormalDist().inv_cdf((1 + level) / 2) * log_error)
     return 1 - (1 - estimate) * reach, 1 - (1 - estimate) / reach
 
 
