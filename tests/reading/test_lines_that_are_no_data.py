@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from spikefactor import DataError, Sample
+from spikefactor.sample.screening.summary_rows import rows_without_data
 
 ITEMS = pd.read_csv(Path(__file__).parent / "files" / "items_clean.csv")
 RNG = np.random.default_rng(0)
@@ -301,6 +302,7 @@ HEADLESS = {
     + without_header(RETURNS[10:20].set_axis(NAMES.index[:10])),
     "larger units": PLAIN + "\n" + without_header(RETURNS[:10] * 12, index=False),
     "smaller units": PLAIN + ",,,,,\n" + without_header(RETURNS[:10] / 100, index=False),
+    "the header again": PLAIN + (RETURNS[:10] * 12).to_csv(index=False),
     "another level": PLAIN + "Firms\n" + without_header(RETURNS[:10] + 50, index=False),
     "narrower": PLAIN + "\n" + without_header(RETURNS.iloc[:10, :4], index=False),
 }
@@ -353,3 +355,30 @@ def test_copies_of_a_column_make_no_mean_of_a_real_row():
     prices[60] = prices[:60].mean().round(2)
     table = pd.DataFrame(dict.fromkeys("abcde", prices)).assign(day=MONTHS.astype(str))
     assert Sample.from_rows(table).n_obs == 120
+
+
+@pytest.mark.parametrize("statistic", ["sum", "mean"])
+@pytest.mark.parametrize("n_groups", [2, 6])
+def test_statistics_of_a_named_group_are_found_anywhere(read, statistic, n_groups):
+    table = ITEMS.assign(form=np.repeat([*"abcdef"], 50))
+    summaries = table.groupby("form", as_index=False).agg(statistic).round(2)[:n_groups]
+    whole = pd.concat([table, summaries], ignore_index=True).sample(frac=1, random_state=0)
+    assert_array_equal(read(whole.to_csv(index=False)).rows, whole[whole.index < 300][[*ITEMS]])
+
+
+def test_huge_rows_make_no_mean_of_a_real_one():
+    table = ITEMS.assign(name=NAMES.index)
+    table.iloc[[20, 70, 120], :12] = RNG.integers(150, 190, (3, 12))
+    table.iloc[-1, :12] = table.iloc[:-1, :12].mean().round().astype(int)
+    assert not rows_without_data(table, [])[0].any()
+
+
+def test_decimal_years_label_the_rows_as_they_are(read):
+    years = 1990 + np.arange(len(ITEMS)) / 4
+    assert_array_equal(read(ITEMS.set_axis(years).to_csv(index_label="t")).index, years)
+
+
+def test_a_repeated_large_row_is_no_total():
+    table = pd.DataFrame(np.random.default_rng(1).uniform(0, 0.1, (40, 8)))
+    table.iloc[2::4] = table.iloc[3::4] = np.random.default_rng(2).integers(1e4, 1e7, (10, 8))
+    assert not rows_without_data(table.assign(place=np.repeat([*"abcdefghij"], 4)), [])[0].any()

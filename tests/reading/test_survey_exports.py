@@ -118,6 +118,10 @@ EXPORTS = {
         ),
         headers=tagged,
     ),
+    "Qualtrics, display order in one cell": export(
+        QUALTRICS, {"Q1_DO": ["|".join(map(str, RNG.permutation(40))) for _ in range(N)]}
+    ),
+    "REDCap, nothing verified": export({"record_id": range(N)}, {"mood_complete": some(0, 1)}),
     "Qualtrics, display order alone": export({}, ORDER.add_prefix("Q1_DO_")),
     "Qualtrics, in lower case": export(QUALTRICS, ORDER.add_prefix("Q1_DO_"))
     .lower()
@@ -224,6 +228,7 @@ SCALES = [
     ["Poor (1)", "Fair (2)", "Good (3)", "Very good (4)", "Excellent (5)"],
     ["1. Not me", "2", "3", "4", "5. Just like me"],
     ["Not me 1", "2", "3", "4", "Just like me 5"],
+    ["None of the time", "Rarely", "Some of the time", "Often", "All of the time"],
 ]
 
 
@@ -343,6 +348,7 @@ LONG_FORMS = {
     ),
     "few items each": LONG.assign(item=LONG.item + (LONG.who % 7).astype(str), rt=LONG.index**0.5),
     "age and time": LONG.assign(age=LONG.who % 50 + 18, rt=RNG.gamma(3, size=len(LONG))),
+    "much background": LONG.assign(**{f"b{n}": LONG.who % n for n in range(2, 20)}),
     "words": LONG.assign(value=worded(AGREEMENT, LONG.value)),
     "waves": pd.concat([LONG.assign(wave=wave) for wave in (1, 2)]).rename(columns={"who": "id"}),
     "returns": LONG.assign(who=TIMES[LONG.who], value=RNG.normal(size=len(LONG))),
@@ -358,3 +364,22 @@ def test_a_long_table_is_named_as_such(read, form):
 def test_several_rows_a_person_are_no_long_form():
     panel = ITEMS.iloc[:, :5].assign(id=np.arange(N) // 10, wave=[*"abcdefghij"] * 30)
     assert Sample.from_rows(panel).n_features == 5
+
+
+def test_background_questions_cost_no_refusal():
+    words = {f"w{n}": some(*(f"{n}{letter}x" for letter in "abc")) for n in range(14)}
+    checks = {f"c{n}": some("Yes", "No") for n in range(7)}
+    sliders = {"when": TIMES, **ITEMS, "mood": RNG.integers(0, 101, N), "hours": some(*range(60))}
+    assert Sample.from_rows(ITEMS.assign(**words)).features == tuple(ITEMS)
+    assert Sample.from_rows(ITEMS.assign(**checks)).features == tuple(ITEMS)
+    assert Sample.from_rows(pd.DataFrame(sliders)).n_features == 14
+
+
+def test_many_measurements_are_no_leftovers_of_text():
+    words = {f"w{n}": some(*(f"{n}{letter}x" for letter in "abc")) for n in range(20)}
+    assert Sample.from_rows(pd.DataFrame(RNG.normal(size=(N, 16))).assign(**words)).n_features == 16
+
+
+def test_three_measurements_in_a_panel_are_no_long_form():
+    panel = pd.DataFrame(RNG.normal(size=(N, 3))).assign(land=np.repeat([*"abcdefghij"], 30))
+    assert Sample.from_rows(panel.assign(year=np.arange(N) % 30 + 1990)).n_features == 3

@@ -282,7 +282,8 @@ def test_ids_are_known_by_their_values(column):
 def test_ranks_and_large_measurements_are_no_ids():
     ranks = MEASURES.assign(m0=MEASURES.m0.rank())
     incomes = MEASURES.assign(m0=np.random.default_rng(3).lognormal(11, 0.7, 60).round())
-    for table in (ranks, incomes, MEASURES.rank()):
+    even = MEASURES.assign(m4=np.random.default_rng(3).integers(20_000, 90_000, 60))
+    for table in (ranks, incomes, even, MEASURES.rank()):
         assert Sample.from_rows(table).features == tuple(MEASURES)
 
 
@@ -294,6 +295,8 @@ def places(n_columns, preference=0):
 ORDERS = {
     "questions": places(6),
     "two blocks": places(2),
+    "from zero": places(5) - 1,
+    "reversed at random": np.where(RNG.random((120, 1)) < 0.5, [1, 2, 3, 4], [4, 3, 2, 1]),
     "side by side": np.hstack([places(4), places(4)]),
     "one fixed": np.hstack([places(3), np.full((120, 1), 4), places(3) + 4]),
     "three of seven": np.where((shown := places(7)) <= 3, shown, np.nan),
@@ -304,11 +307,45 @@ ORDERS = {
 @pytest.mark.parametrize("form", ORDERS)
 def test_display_order_is_known_by_its_values(form):
     order = pd.DataFrame(ORDERS[form]).add_prefix("v")
-    sample = Sample.from_rows(ITEMS.join(order).assign(years=RNG.integers(8, 13, 120)))
+    table = ITEMS.join(order).assign(years=RNG.integers(8, 13, 120))
+    sample = Sample.from_rows(table[sorted(table, key=lambda name: name[1:])])
     assert sample.features == (*ITEMS, "years")
-    assert sample.notes[0].names == tuple(order)
+    assert sample.notes[0].names == tuple(order.columns[order.nunique() > 1])
 
 
 def test_rankings_are_no_display_order():
     for table in (ITEMS.join(pd.DataFrame(places(5, 0.15))), pd.DataFrame(places(5))):
         assert Sample.from_rows(table, estimator="pearson").n_features == table.shape[1]
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        np.append(np.arange(119) % 50 + 7, 99),
+        np.tile([3, 4, 4, 4, 5, 6, 6, 8, 8, 8], 12),
+        np.tile([25, 33, 50, 66], 30),
+    ],
+    ids=["one skinfold of 99", "cylinders", "clock speeds"],
+)
+def test_a_customary_code_may_be_a_measurement(column):
+    rng = np.random.default_rng(4)
+    table = pd.DataFrame(rng.normal(500, 50, (120, 3))).join(ITEMS.iloc[:, :3].gt(3))
+    assert Sample.from_rows(table.assign(own=rng.permutation(column))).n_features == 7
+
+
+@pytest.mark.parametrize(("code", "count"), [(99, 8), (999, 1), (-99, 1), (-9, 8)])
+def test_a_code_in_a_column_of_its_own_kind_is_named(code, count):
+    years = np.append(np.random.default_rng(5).integers(18, 78, 120 - count), [code] * count)
+    with pytest.raises(DataError, match=f"^{code} is likely"):
+        Sample.from_rows(ITEMS.assign(years=np.random.default_rng(4).permutation(years)))
+
+
+def test_dummies_that_exclude_each_other_are_no_display_order():
+    table = ITEMS.assign(left=ITEMS.q0 > 3, right=ITEMS.q0 <= 3)
+    assert Sample.from_rows(table).features == tuple(table)
+
+
+def test_sorted_ids_are_ids_though_the_rows_have_a_trend():
+    table = MEASURES.sort_values("m0")
+    table.insert(2, "lfdn", np.arange(60) // 2 + 101)
+    assert Sample.from_rows(table).features == tuple(MEASURES)

@@ -8,7 +8,7 @@ from pathlib import Path
 from spikefactor.errors import DataError
 from spikefactor.reading.formats import expression, spss_and_stata, typed_tables, workbooks
 from spikefactor.reading.formats.delimited import split_text
-from spikefactor.reading.formats.text import decoded
+from spikefactor.reading.formats.text import decoded, refuse_other_formats
 from spikefactor.reading.layout import printed_matrix
 from spikefactor.reading.layout.header import given_lines
 from spikefactor.reading.layout.numerals import decimal_mark
@@ -60,9 +60,11 @@ def _from_bytes(content: bytes, suffix: str, request: Request) -> Sheet:
             raise DataError(" ".join([str(error), *notes])) from None
         return table._replace(notes=notes + table.notes)
     refuse_layout(Request(sheet=request.sheet), "The file")
+    if request.encoding is None:
+        refuse_other_formats(content, suffix)
     is_geo = expression.GEO_START.match(content)
     separator = request.separator or ("\t" if is_geo else None)
-    records, separator = split_text(decoded(content, suffix, request.encoding), separator)
+    records, separator = split_text(decoded(content, request.encoding), separator)
     if is_geo or expression.GCT_START.match(content):
         refuse_layout(request, "A GCT or GEO file")
         reader = expression.read_geo if is_geo else expression.read_gct

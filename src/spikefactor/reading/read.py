@@ -194,7 +194,8 @@ def _labelled(table: Sheet, named: Sequence[object]) -> Sheet:
     if name is None or name in named:
         return table
     key = frame.columns[names.index(name)]
-    labels = filled[key].astype("int64") if filled[key].dtype.kind == "f" else filled[key]
+    is_whole = filled[key].dtype.kind == "f" and filled[key].mod(1).eq(0).all()
+    labels = filled[key].astype("int64") if is_whole else filled[key]
     text = f"The rows are labelled by {name or 'the unnamed column'}."
     notes = [*table.notes, Note(Kind.LAYOUT, text, [name])]
     if empty := len(frame) - len(filled):

@@ -5,6 +5,7 @@ import io
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
+from statistics import mode
 
 from spikefactor.errors import DataError
 from spikefactor.reading.layout.numerals import is_number
@@ -17,6 +18,8 @@ WHITESPACE = " "
 TRIAL_LINES, TRIAL_WIDTH = 60, 2000
 # A word that comes this often is an answer, and counts as a number does.
 FEWEST_REPEATS = 3
+# Values count this many times over if a line of as many names goes with them.
+HEADED = 100
 
 
 def split_text(text: str, separator: str | None) -> tuple[Iterator[Record], str]:
@@ -58,6 +61,12 @@ def _best_separator(lines: list[str]) -> str:
             and preferred.isdisjoint(cell)
             and not is_number(cell)
         )
-        return numbers + answers, cells.total()
+        # A cell may hold a list, such as 3|1|2, whose separator the header lacks.
+        width = mode(map(len, records or [[]]))
+        has_header = any(
+            0 <= width - len(each) <= 1 < len(each) and not any(map(is_number, each))
+            for each in records
+        )
+        return (numbers + answers) * (HEADED if has_header else 1), cells.total()
 
     return max(SEPARATORS + WHITESPACE, key=score)

@@ -17,13 +17,14 @@ from spikefactor.sample.frames import COPIES, as_frame
 
 def read_parquet(content: bytes, request: Request) -> Sheet:
     """Read one Parquet file, if its table fits in memory, however well it is compressed."""
-    from pyarrow.parquet import read_metadata
+    from pyarrow.parquet import ParquetFile
 
-    size = read_metadata(io.BytesIO(content))
+    file = ParquetFile(io.BytesIO(content))
+    size = file.metadata
     what = f"A table of {size.num_rows:,} rows and {size.num_columns:,} columns"
     remedy = "Put the file in a folder, and read the folder."
     require_memory((COPIES + 1) * size.num_rows * size.num_columns, what, remedy)
-    return Sheet(pd.read_parquet(io.BytesIO(content)), {}, [])
+    return Sheet(file.read().to_pandas(), {}, [])
 
 
 def read_feather(content: bytes, request: Request) -> Sheet:

@@ -13,8 +13,8 @@ from spikefactor.sample.table import FEWEST_ROWS
 
 # Shorter labels, such as 1, 2 and 3, may number the rows of each group of one table.
 SHORTEST_LABEL = 4
-# So many rows show how far a table's rows lie from its centre, and this share lie at each extreme.
-FEWEST_TYPICAL, TAIL = 30, 0.1
+# Two parts of one column seldom differ so many times in size.
+UNLIKE = 4
 
 
 def table_starts(frame: pd.DataFrame, labels: Sequence[str], breaks: Collection[int]) -> list[int]:
@@ -29,11 +29,12 @@ def table_starts(frame: pd.DataFrame, labels: Sequence[str], breaks: Collection[
     runs = [frame[start:stop] for start, stop in pairwise([*breaks, len(frame)])]
     for above, below in pairwise(run for run in runs if len(run) >= FEWEST_BELOW):
         is_filled = {part.iloc[:, -1].notna().mean() for part in (above, below)}
-        if is_filled == {0, 1} or (not is_dated and _are_unlike(above, below)):
+        if is_filled == {0, 1} or _are_unlike(above, below, is_dated=is_dated):
             starts.append(below.index[0])
     starts = sorted({0, *starts})
     if len(starts) > 1:
         is_steady = frame.eq(frame.shift()).mean() > NEARLY_ALL
+        is_steady &= ~(loose_numbers(frame) % 1 > 0).any(axis=0)
         firsts = frame.iloc[starts]
         if (is_steady & (firsts.ne(firsts.shift())[1:].mean() > MOSTLY)).any():
             return [0]
@@ -59,14 +60,10 @@ def _where_labels_restart(labels: Sequence[str], rows: Collection[int]) -> list[
     return starts[1:]
 
 
-def _are_unlike(above: pd.DataFrame, below: pd.DataFrame) -> bool:
-    """Whether nearly all rows of the shorter part would be extreme among those of the longer.
-
-    A row is extreme if it is unusually far from the centre, or unusually near to it.
-    """
+def _are_unlike(above: pd.DataFrame, below: pd.DataFrame, *, is_dated: bool) -> bool:
+    """Whether most columns differ in size or level. A series wanders, so its changes count."""
     parts = (pd.DataFrame(loose_numbers(part)) for part in (above, below))
-    shorter, longer = sorted(parts, key=len)
-    spread = longer.std().replace(0, np.nan)
-    usual, others = (((p - longer.mean()).abs() / spread).median(axis=1) for p in (longer, shorter))
-    shares = (others < usual.quantile(TAIL)).mean(), (others > usual.quantile(1 - TAIL)).mean()
-    return len(longer) >= FEWEST_TYPICAL and max(shares) >= NEARLY_ALL
+    one, other = (part.diff() if is_dated else part for part in parts)
+    sizes = (one.abs().mean() / other.abs().mean()).replace([0, np.inf], np.nan)
+    is_shifted = (one.mean() - other.mean()).abs() > one.std() + other.std()
+    return bool((is_shifted | ~sizes.between(1 / UNLIKE, UNLIKE))[sizes.notna()].mean() > MOSTLY)

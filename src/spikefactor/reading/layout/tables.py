@@ -34,14 +34,14 @@ MOST_LISTED, TITLE_LENGTH = 20, 70
 class Block:
     """The rows under one header, from the lines `above` them and the first row's `line`.
 
-    `breaks` has the title and the line of each row that a title or an empty line sets off.
+    `breaks` has the title and the line of each row that a title or another line sets off.
     """
 
     def __init__(self, header: Header, pattern: RowPattern, above: list[Line], line: int) -> None:
         self.header, self.pattern, self.line = header, pattern, line
-        titles = [(n, each) for n, each in above if filled(each) and each not in header.records]
-        self.breaks = {0: (_title(titles), line)}
-        self.skipped, self.short = [n for n, _ in titles], list[int]()
+        self.breaks = {0: (self._title(above), line)}
+        self.skipped = [n for n, each in above if filled(each) and each not in header.records]
+        self.short: list[int] = []
         self.cells, self.needed = Cells(len(header.names)), len(trimmed(header.names))
         self.first: Record = []
         self.overlong: Line | None = None
@@ -66,8 +66,15 @@ class Block:
             elif filled(record):
                 self.skipped.append(line)
         # A label without values, such as a holiday's date, sets nothing off.
-        if len(self) and any(len(each) < self.needed or not any(each) for _, each in lines):
-            self.breaks[len(self)] = _title(lines), lines[-1][0] + 1
+        if len(self) and any(
+            len(each) < self.needed or not any(each) or each in self.header.records
+            for _, each in lines
+        ):
+            self.breaks[len(self)] = self._title(lines), lines[-1][0] + 1
+
+    def _title(self, lines: list[Line]) -> str:
+        titles = [each for _, each in lines if filled(each) and each not in self.header.records]
+        return tidy(" ".join(titles[-1]))[:TITLE_LENGTH] if titles else ""
 
     def has_row(self, record: Record, previous: Record | None) -> bool:
         """Whether a record is a row, and not the header again, be that one of numbers."""
@@ -83,12 +90,6 @@ class Part(NamedTuple):
     frame: pd.DataFrame
     title: str
     line: int
-
-
-def _title(lines: list[Line]) -> str:
-    return next((tidy(" ".join(each)) for _, each in lines[::-1] if filled(each)), "")[
-        :TITLE_LENGTH
-    ]
 
 
 def tabulate(head: list[Record], rest: Iterable[Record], decimal: str, request: Request) -> Sheet:

@@ -56,6 +56,8 @@ def parquet_partitions(folder: Path) -> tuple[pd.DataFrame, list[Part], list[str
     try:
         listed = ds.dataset(base, pa.schema([])).files
         names = sorted(name for name in listed if name.lower().endswith(SUFFIXES))
+        # Hive gives its files no suffix.
+        names = names or sorted(name for name in listed if not Path(name).suffix)
         whole = ds.dataset(names, partitioning="hive", partition_base_dir=base)
         files = [file for file in whole.get_fragments() if file.metadata.num_rows]
         if not files:

@@ -30,6 +30,8 @@ MOST_SUSPECTS, GLANCE = 3, 100
 NEIGHBOURS, NEIGHBOURS_SHARE, NEIGHBOURS_PER_TIE = 20, 0.7, 5
 # The middle half of random ids fills half of their range, and that of a normal sample a quarter.
 FLAT = 0.4
+# At least this share of random ids differ, and they span this share of the numbers up to 999….
+DISTINCT, FILLED = 0.98, 0.85
 # No measurement is this large in every row, given to the last digit, and varies as little.
 LONG_NUMBER = 1e6
 # Steps that differ by less than this share are equal but for rounding.
@@ -56,7 +58,7 @@ def find_ids(values: Array, names: tuple[str, ...]) -> tuple[list[int], list[int
         steps = np.count_nonzero(rows[1:] > rows[:-1], axis=0)
         most = np.argsort(-steps, kind="stable")[:MOST_SUSPECTS]
         is_suspect[whole[most]] |= steps[most] >= MOST_CATEGORIES
-        year = np.where(head[0] > LONG_NUMBER, head[0] // 10_000, head[0])
+        year = np.where(head[0] > LONG_NUMBER, head[0] / 10_000, head[0])
         is_suspect |= is_whole & (year >= FIRST_YEAR) & (year < LAST_YEAR)
     verdicts = {
         j: _is_id(values, j, name, at_edge=j in edges)
@@ -71,7 +73,7 @@ def certain_ids(values: Array, names: tuple[str, ...], spared: Collection[object
     ids, possible = find_ids(values, names)
     if doubtful := [names[j] for j in possible if names[j] not in spared]:
         raise ColumnError(
-            f"{list_names(doubtful)} may be an id or a measurement: its numbers never repeat, and "
+            f"{list_names(doubtful)} may be an id or a measurement: its numbers hardly repeat, and "
             f"it is unlike the other columns. To analyse it, pass columns={['*', *doubtful]}.",
             doubtful,
         )
@@ -98,15 +100,15 @@ def _is_id(values: Array, position: int, name: str, *, at_edge: bool) -> bool | 
     steps = np.diff(column) * np.sign(column[-1] - column[0])
     if len(column) >= FEWEST_IN_ORDER and ((steps == 1).all() or _is_calendar(column)):
         return True
-    is_sorted = at_edge and (steps > 0).all()
     others = np.delete(values[:, : MOST_COMPARED + 1], slice(position, position + 1), axis=1)
     # Ranks are numbered too, but they correlate, or fill the table.
     if _is_numbering(column):
         are_ranks = 2 * sum(map(_is_numbering, others.T)) > others.shape[1]
         is_rank = are_ranks or _correlates(values[:, position], others)
-        return bool(named or is_sorted or not is_rank)
-    is_long = len(levels) >= (LONG_RUN if at_edge else GLANCE)
-    if not (named or (is_unique and is_long and (is_sorted or _are_arbitrary(levels)))):
+        return bool(named or (steps >= 0).all() or not is_rank)
+    is_sorted = at_edge and (steps > 0).all()
+    is_scattered = len(levels) >= max(LONG_RUN, DISTINCT * len(column))
+    if not (named or (is_scattered and (is_sorted or _are_arbitrary(levels, position == 0)))):
         return False
     if _shares_units(column, others) or _correlates(values[:, position], others):
         return False
@@ -123,10 +125,16 @@ def _is_numbering(column: Array) -> bool:
     return bool(np.count_nonzero(steps == steps.min()) >= needed)
 
 
-def _are_arbitrary(levels: Array) -> bool:
-    """Whether sorted numbers are spread as evenly as random ids, or are as long as serial ones."""
+def _are_arbitrary(levels: Array, is_first: bool) -> bool:
+    """Whether sorted numbers are as long as serial ones, or spread as evenly as random ids.
+
+    After the first column, random ids must also fill all numbers of their length.
+    """
     low, first, _, third, high = levels[np.arange(5) * (len(levels) - 1) // 4].tolist()
-    return low >= 0 and (third - first > FLAT * (high - low) or LONG_NUMBER < low > high / 2)
+    limit = 10 ** np.ceil(np.log10(max(high, 1)))
+    fills_digits = high - low > FILLED * limit
+    is_flat = third - first > FLAT * (high - low) and (is_first or fills_digits)
+    return low >= 0 and (is_flat or LONG_NUMBER < low > high / 2)
 
 
 def _is_clock(column: Array) -> bool:

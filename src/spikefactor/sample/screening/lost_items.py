@@ -1,7 +1,7 @@
 """Tables whose numeric columns are only leftovers: answers that stayed text, or long form."""
 
 from collections import Counter
-from itertools import combinations
+from itertools import combinations, islice
 
 import numpy as np
 import pandas as pd
@@ -10,11 +10,14 @@ from spikefactor.errors import DataError, list_names
 from spikefactor.numerics.arrays import Array
 from spikefactor.sample.frames import MOSTLY, is_nested, texts_of
 from spikefactor.sample.screening.metadata import item_span
-from spikefactor.sample.table import FEWEST_ITEMS, MOST_CATEGORIES, Table
+from spikefactor.sample.table import FEWEST_ITEMS, MOST_CATEGORIES, MOST_SCREENED, Table
 
 DATE_OR_TIME = r"\d[-/.:]\d"
-# A long table has an id, an item and a value, and a few columns such as age or response time.
+# So many numeric columns are data of their own, however much text stands beside them.
+MOST_LEFTOVERS = 15
+# In a wider table than this, only text and ids are tried as the person and the item.
 MOST_LONG_COLUMNS = 15
+# A long table has a value and perhaps a response time, beside columns such as age.
 MOST_MEASURES = 3
 # Fewer rows than this can cross two columns by chance.
 FEWEST_LONG_ROWS = 24
@@ -31,7 +34,7 @@ def refuse_lost_items(frame: pd.DataFrame, table: Table, texts: list[int], n_ids
     """
     if not texts:
         return
-    n_kept = np.count_nonzero(table.counts) - n_ids
+    n_kept = int(np.count_nonzero(table.counts)) - n_ids
     words = {str(frame.columns[j]): text for j, text in texts_of(frame, texts).items()}
     lost = [name for name, text in words.items() if text.str.contains(DATE_OR_TIME).mean() < MOSTLY]
     answers = {name: set(words[name].unique()) for name in lost}
@@ -42,7 +45,8 @@ def refuse_lost_items(frame: pd.DataFrame, table: Table, texts: list[int], n_ids
     ]
     n_lost = sum(1 + (len(answers[name]) > 2) for name in items)
     are_leftovers = len(item_span(table)) <= max(FEWEST_ITEMS, n_kept / 2)
-    if (len(lost) > n_kept > 0 and are_leftovers) or (items and n_lost >= n_kept):
+    are_leftovers &= 0 < n_kept < min(len(lost), MOST_LEFTOVERS)
+    if are_leftovers or n_lost > n_kept:
         seen = sorted(set().union(*(answers[name] for name in items or answers)))
         raise DataError(
             f"Much of the table is text in no known order: {list_names(items or lost)}. That "
@@ -59,13 +63,13 @@ def refuse_long_form(frame: pd.DataFrame, values: Array, labelling: list[int]) -
     `labelling` holds the positions of the text and id columns.
     """
     n_rows, width = frame.shape
-    if n_rows < FEWEST_LONG_ROWS or width > (MOST_LONG_COLUMNS if labelling else MOST_MEASURES + 1):
+    if n_rows < FEWEST_LONG_ROWS or width > (MOST_SCREENED if labelling else MOST_MEASURES + 1):
         return
-    head = values[:FEWEST_LONG_ROWS]
+    head = values[:FEWEST_LONG_ROWS, : width * (width <= MOST_LONG_COLUMNS)]
     whole = np.flatnonzero((head == np.round(head)).all(axis=0)).tolist()
     keys = {
         position: pd.factorize(frame.iloc[:, position], use_na_sentinel=False)[0]
-        for position in sorted({*labelling, *whole})
+        for position in sorted({*labelling, *whole})[:MOST_LONG_COLUMNS]
         if not is_nested(frame.iloc[:, position])
     }
     for (first, rows), (second, items) in combinations(keys.items(), 2):
@@ -73,10 +77,13 @@ def refuse_long_form(frame: pd.DataFrame, values: Array, labelling: list[int]) -
         if min(sizes) < FEWEST_ITEMS or not _cross(rows, items, {first, second} <= {*labelling}):
             continue
         others = np.delete(np.arange(width), [first, second, *labelling])
-        measures = [
+        varying = (
             j for j in others if _varies(values[:, j], rows) and _varies(values[:, j], items)
-        ]
-        if 0 < len(measures) <= MOST_MEASURES and min(sizes) > 2 * len(measures):
+        )
+        measures = list(islice(varying, MOST_MEASURES + 1))
+        # Three measurements of each country in each year are a panel, and can have a factor.
+        has_answers = any(len(np.unique(values[:, j])) <= MOST_CATEGORIES for j in measures)
+        if 0 < len(measures) < MOST_MEASURES + has_answers and min(sizes) > 2 * len(measures):
             one, other = (first, second) if sizes[0] >= sizes[1] else (second, first)
             index, columns, value = (str(frame.columns[j]) for j in (one, other, measures[0]))
             raise DataError(

@@ -17,7 +17,8 @@ from spikefactor.sample.table import FEWEST_ITEMS, MOST_CATEGORIES, MOST_SCREENE
 # punctuation. One that is not `certain`, like "Status", may be a feature's.
 PLATFORM_NAME = re.compile(
     r"(?P<certain>durationinseconds|recipient(lastname|firstname|email)|external(data)?reference|"
-    r"userlanguage|q(recaptcha.+|relevantid.+|totalduration|ballotboxstuffing|straightlining.+)|"
+    r"userlanguage|q(recaptcha.+|relevantid.+|totalduration|ballotboxstuffing|straightlining.+|"
+    r"duplicaterespondent|unanswered.+|terminateflag|datapolicyviolations)|"
     r"(lastpage){1,2}|startlanguage|collector(id|nm)|redcap.+|surveyidentifier|repeatinstance)|"
     r"(start|end|recorded|submit)date|date(stamp|submitted|started|lastaction|created|modified)|"
     r"status|progress|finished|response(id|set)|ipaddr(ess)?|(first|last)name|emailaddress|token|"
@@ -28,17 +29,20 @@ PLATFORM_NAME = re.compile(
 # So many of the others together are an export.
 FEWEST_NAMES = 3
 PUNCTUATION = re.compile(r"[^\w\0]|_")
-# REDCap's status of a form is 0, 1 or 2. Where none is 2, they may be binary items.
+# REDCap's status of a form is 0, 1 or 2. With no 2 and no record_id, they may be binary items.
 FORM_STATUS = re.compile(r"(?i).+[_ ]complete|complete\?(\.\d+)?")
 STATUSES = {"0", "1", "2", "Incomplete", "Unverified", "Complete"}
-# Display order is judged on so many rows. A random place is within so many errors of the middle.
-ORDER_ROWS, FEWEST_ORDERS, BY_CHANCE = 1000, 10, 4
+# Display order is sought in so many first rows, and judged on at least and at most so many.
+FIRST_ORDERS, FEWEST_ORDERS, ORDER_ROWS = 60, 10, 1000
+# The mean of a random place is within so many standard errors of the middle.
+BY_CHANCE = 4
 # What no respondent types: a date with the time of day, the code of a language, and a random seed.
 TIME_STAMP, LANGUAGE, SMALLEST_SEED = r".*\d[-/.].+\d:\d\d", r"[a-z]{2}(-\w+)?$", 1e8
 # Platforms put at most this many columns of numbers among those, before the questions.
 MOST_LEADING = 4
-# The slowest respondent takes at least this many times as long as the fastest.
-SLOWER = 5
+# The slowest respondent takes this many times as long as the fastest, and more seconds than a
+# slider has points.
+SLOWER, LONGEST_SLIDER = 5, 100
 # A total time is the longest in nearly every row, and correlates at least so much with a part.
 TOTAL_SHARE, TOTAL_CORRELATION = 0.95, 0.3
 BACKGROUND_NAMES = frozenset({"age", "sex", "gender", "female", "male", "education", "batch"})
@@ -84,43 +88,48 @@ def _form_status(frame: pd.DataFrame, names: tuple[str, ...]) -> list[int]:
     ]
     cells = {j: set(frame.iloc[:, j].dropna().astype("str").str.removesuffix(".0")) for j in named}
     found = [j for j in named if cells[j] <= STATUSES]
-    return found if any(cells[j] - {"0", "1"} for j in found) else []
+    is_redcap = "record_id" in (*names, frame.index.name)
+    return found if is_redcap or any(cells[j] - {"0", "1"} for j in found) else []
 
 
 def display_order(table: Table) -> list[int]:
-    """Return the runs of columns that say in which random order the questions were shown.
+    """Return the sets of columns that say in which random order the questions were shown.
 
-    No row has a number twice in such a run. A table of nothing else holds rankings.
+    No row has a number twice in such a set. A table of nothing else holds rankings.
     """
-    (low, high), rows = table.extremes, table.values[:ORDER_ROWS]
-    may_be = ~((low < 1) | (high > len(high)) | (high > np.floor(high)))
-    if not 1 < np.count_nonzero(may_be) <= MOST_SCREENED:
+    (low, high), head = table.extremes, table.values[:FIRST_ORDERS]
+    # Two dummies that exclude each other, such as male and female, are no order.
+    columns = np.flatnonzero((low >= 0) & (low < high) & (high > 1) & (high <= len(high)))
+    columns = columns[~(head[:, columns] % 1 > 0).any(axis=0)]
+    if not 1 < len(columns) <= MOST_SCREENED:
         return []
-    are_apart = may_be[1:] & may_be[:-1] & ~(rows[:, 1:] == rows[:, :-1]).any(axis=0)
+    rows, low, high = table.values[:ORDER_ROWS], low[columns], high[columns]
+    head = head[:, columns]
+    are_apart = ~(head[:, None] == head[..., None]).any(axis=0) & (low < high[:, None])
+    are_apart &= are_apart.T
     found: list[int] = []
-    for start in np.flatnonzero(are_apart & (low[:-1] > 0)).tolist():
-        if start in found:
-            continue
-        run = [start]
-        for j in range(start + 1, len(low)):
-            if not may_be[j] or (rows[:, run] == rows[:, [j]]).any():
-                break
-            run += [j] if low[j] > 0 else []
-        run = [j for j in run if high[j] <= len(run)]
-        found += run if run and _is_shuffled(rows[:, run]) else []
-    return found if len(found) < np.count_nonzero(low < high) else []
+    # A column has about as many places as there are columns that never tie with it.
+    for start in np.flatnonzero(high - low <= 2 * are_apart.sum(axis=0)):
+        chosen = [columns[start]]
+        for j in columns[start:][are_apart[start, start:]]:
+            chosen += [j] * (j not in found and not (rows[:, chosen] == rows[:, [j]]).any())
+        if len(chosen) > 1 and chosen[0] not in found:
+            found += np.compress(_are_shuffled(rows[:, chosen]), chosen).tolist()
+    return sorted(found) if len(found) < np.count_nonzero(np.less(*table.extremes)) else []
 
 
-def _is_shuffled(places: np.ndarray) -> bool:
-    """Whether most rows count from 1 up, and no column comes early or late, as a favourite does."""
-    counts = np.isfinite(places).sum(axis=1)
-    is_order = (np.fmax.reduce(places, axis=1) == counts) & (counts > 1)
-    if is_order.sum() < max(FEWEST_ORDERS, MOSTLY * np.count_nonzero(counts)):
-        return False
-    # Questions may be shuffled in several groups, each within its own places.
-    columns = pd.DataFrame(places).agg(["min", "max", "mean", "sem"]).T
+def _are_shuffled(places: np.ndarray) -> np.ndarray:
+    """Mark columns that share out a few places, none coming early or late as a favourite does."""
+    is_filled = np.isfinite(places)
+    n_shared = (is_filled.sum(axis=1) > 1) @ is_filled.astype(int)
+    is_member = n_shared > MOSTLY * is_filled.sum(axis=0)
+    n_places = len(np.unique(places[is_filled & is_member]))
+    if n_shared.max() < FEWEST_ORDERS or n_places > is_member.sum():
+        return np.zeros_like(is_member)
+    # A list that is only reversed at random has columns with ranges of their own.
+    columns = pd.DataFrame(places[:, is_member]).agg(["min", "max", "mean", "sem"]).T
     middle = columns.groupby(["min", "max"])["mean"].transform("mean")
-    return not ((columns["mean"] - middle).abs() > BY_CHANCE * columns["sem"]).any()
+    return is_member & ((columns["mean"] - middle).abs() <= BY_CHANCE * columns["sem"]).all()
 
 
 def item_span(table: Table) -> range:
@@ -162,7 +171,7 @@ def _response_times(table: Table, columns: list[int], *, is_export: bool) -> lis
     """Return the columns that hold seconds. Without a time stamp or a total, they are in doubt."""
     low, high = table.extremes
     times = [j for j in columns if 0 <= low[j] < high[j] - MOST_CATEGORIES]
-    if sum(high[j] > SLOWER * low[j] for j in times) < 2:
+    if sum(high[j] > SLOWER * low[j] for j in times) < 2 or high[times].max() <= LONGEST_SLIDER:
         return []
     if is_export or _has_total(table.values[:, times]):
         return times

@@ -74,6 +74,8 @@ def _false_ends(table: Table, items: np.ndarray, first: int, last: int) -> Itera
         if RARE * np.count_nonzero(cells > np.floor(cells)) > cells.size:
             return
         unrelated = _unrelatedness(cells, end) if n_0 >= FEWEST_CELLS else 0.0
+        if unrelated < -2 * CERTAIN:
+            continue
         # Counts that reach the same height by chance have few values there, and are no items.
         other_end = first + last - end
         is_closed = np.count_nonzero(cells == other_end) >= FEWEST_CELLS * len(items)

@@ -30,7 +30,9 @@ TAIL_VALUES = 8
 # The logarithms of the odds that convict a value, and of those that it has for being a customary
 # code, or for being further from a scale than the scale is long.
 CERTAIN, BY_SIGN = 10, 2
-# Items share a scale if they end at the same value, or if all lie within so many points.
+# A repeated code in a column of its own kind is so many times further out than the last steps.
+STEPS = 3
+# Items share a scale if they end at the same value, or within a point on a scale this short.
 SHORT_SCALE = 7
 # The evidence of a run of this many columns counts by half.
 SHORT_RUN = 4
@@ -144,9 +146,12 @@ def _log_odds(rows: Array, code: float, counts: np.ndarray) -> float:
     edge, is_customary = tops.max(), _is_customary(code, tops.max())
     hole, width = abs(code) - edge, edge - start
     is_short = width < SHORT_SCALE and start * edge >= 0
-    is_scale = np.count_nonzero(is_short | (tops == edge)) >= FEWEST_ITEMS
-    # One value far out is an outlier, and one column with a hole has categories of its own.
-    if hole <= 1 or not (is_customary or is_scale or np.count_nonzero(counts) >= FEWEST_ITEMS):
+    is_scale = np.count_nonzero(tops >= edge - is_short) >= FEWEST_ITEMS
+    # Without a scale, one value out is an outlier, and a small hole lies between two categories.
+    last_step = np.diff(np.unique(rows[rows == rows])[-MOST_CODES:]).max(initial=0)
+    is_far = hole > width or edge <= 0 or abs(code) > FRACTIONAL_CODE
+    is_plain = is_customary and (is_far or (n > 1 and hole >= STEPS * last_step))
+    if hole <= 1 or not (is_plain or is_scale or np.count_nonzero(counts) >= FEWEST_ITEMS):
         return 0
     in_stretch, at_code = _expected_counts(rows, abs(code))
     # A common value may be the end of a scale whose last point but one nobody chose.

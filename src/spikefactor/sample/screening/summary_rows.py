@@ -19,6 +19,7 @@ from spikefactor.sample.frames import (
     text_columns,
 )
 from spikefactor.sample.screening.first_rows import (
+    MOST_ROWS,
     UNITS,
     count_descriptions,
     decimal_places,
@@ -34,6 +35,8 @@ STATISTIC = re.compile(
 )
 # Columns on which the rows are judged, and cells in which running sums are followed.
 PROBES, CELLS = 16, 250_000
+# So many columns of text may name the groups that have statistics of their own.
+MOST_GROUPINGS = 3
 # These many first rows show which columns hold numbers, and what their usual range is.
 GLANCE = 64
 # A real row's mean distance from the columns' means is between these multiples of the usual one.
@@ -95,14 +98,16 @@ def rows_without_data(
     if len(frame) <= FEWEST_ROWS:
         return np.zeros(len(frame), bool), []
     values, labels = _probes(frame), _labels(frame)
+    texts = (frame.iloc[:, j] for j in text_columns(frame.iloc[:, :PROBES])[:MOST_GROUPINGS])
+    groups = [pd.factorize(column)[0] for column in texts if not is_nested(column)]
     is_code = np.isin(values, [pd.to_numeric(code, errors="coerce") for code in codes])
     known = np.where(is_code, np.nan, values)
     # Empty columns give NaN, which matches nothing.
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        totals = _summaries(values, labels)
+        totals = _summaries(values, labels, groups)
         # A spreadsheet adds up the missing codes too, and a statistics program does not.
         if is_code.any() and not totals.any():
-            totals = _summaries(known, labels)
+            totals = _summaries(known, labels, groups)
     # A first row whose label is like the rest is one of them, so only numbers leave a doubt.
     may_refuse = labels.dtype.kind in NUMERIC_KINDS and not totals[0]
     above = count_descriptions(frame, known, labels, may_refuse=may_refuse)
@@ -140,7 +145,7 @@ def _labels(frame: pd.DataFrame) -> pd.Series:
     return index.to_series()
 
 
-def _summaries(values: Array, labels: pd.Series) -> np.ndarray:
+def _summaries(values: Array, labels: pd.Series, groups: list[np.ndarray]) -> np.ndarray:
     """Find the rows that summarise those above them, those below them, or all others."""
     found = _below_their_rows(values, labels)
     # Rows after the last statistics may be more statistics, or late arrivals.
@@ -154,14 +159,36 @@ def _summaries(values: Array, labels: pd.Series) -> np.ndarray:
         )
     upwards = np.flatnonzero(~found)[::-1]
     found[upwards] = _below_their_rows(values[upwards], labels.iloc[upwards])
-    # Sorting may have moved subtotals among the rows, or a total, or a mean.
+    # Sorting may have moved the statistics of all rows, or of groups, among the rows.
+    for codes in [np.zeros(len(values), int), *groups]:
+        found[~found] = _within_groups(values[~found], codes[~found])
     marked = labels.isna() | labels.astype("str").str.contains("total|sum", case=False)
     found[~found] = sorted_totals(values[~found], marked.to_numpy()[~found])
-    rest = np.flatnonzero(~found)
-    distances = np.nanmean(np.abs(values[rest] - np.nanmean(values[rest], axis=0)), axis=1)
-    for row in rest[[np.fmax(distances, 0).argmax(), np.fmin(distances, np.inf).argmin()]]:
-        found[row] = _summarises(values[row], values[rest[rest != row]], lenient=False)
     return found
+
+
+def _within_groups(values: Array, codes: np.ndarray) -> np.ndarray:
+    """Find the rows that are half of their group's sum, or its mean, and so that of the others."""
+    grouped = pd.DataFrame(values).groupby(codes)
+    sums, means = (grouped.transform(name).to_numpy() for name in ("sum", "mean"))
+    found = np.zeros(len(values), bool)
+    is_large = np.bincount(codes + 1)[codes + 1] > FEWEST_ROWS
+    is_sum, is_mean = _are_near(values, sums - values, means)
+    # Where values are as small as the second place, every row is near the mean.
+    misses = np.nansum(np.abs(values - means), axis=1)
+    is_mean &= misses == pd.Series(misses).groupby(codes).transform("min").to_numpy()
+    for row in np.flatnonzero(is_large & (is_sum | is_mean))[:MOST_ROWS]:
+        others = (codes == codes[row]) & (np.arange(len(values)) != row)
+        found[row] = _summarises(values[row], values[others], lenient=False)
+    return found
+
+
+def _are_near(values: Array, sums: Array, means: Array) -> tuple[np.ndarray, np.ndarray]:
+    """Return masks of the rows that are about these sums, and about these means."""
+    is_sum = np.abs(values - sums) < SUM_ROUNDING * np.abs(values)
+    # Among the rows, only means that are printed to two places or more can prove themselves.
+    is_mean = (np.abs(values - means) < UNITS[2]) & (values > np.floor(values))
+    return _mostly(is_sum, values), _mostly(is_mean, values)
 
 
 def _below_their_rows(values: Array, labels: pd.Series) -> np.ndarray:
@@ -183,9 +210,7 @@ def _next_summary(values: Array, labels: pd.Series) -> int | None:
     few = values[:, : max(2, CELLS // max(1, len(values)))]
     before = np.nancumsum(few, axis=0) - few
     means = before / (np.cumsum(few == few, axis=0) - 1)
-    is_sum = _mostly(np.abs(few - before) < SUM_ROUNDING * np.abs(few), few)
-    # Among the rows, only means that are printed to two places or more can prove themselves.
-    is_mean = _mostly((np.abs(few - means) < UNITS[2]) & (few > np.floor(few)), few)
+    is_sum, is_mean = _are_near(few, before, means)
     at_end = np.arange(len(few)) >= len(few) - BLOCK
     for row in np.flatnonzero(is_sum | (is_mean & (np.cumsum(is_mean) <= BLOCK)) | at_end).tolist():
         label = labels.iloc[row]
@@ -210,9 +235,10 @@ def _summarises(row: Array, body: Array, *, lenient: bool) -> bool:
     """Whether a row is a statistic of the body, to the places that it is printed to.
 
     In each column a real row would match with a chance of about the tolerance over the spread, or
-    over the statistic's distance from the mean if that is more. A `lenient` match needs no odds.
+    over the statistic's distance from the median if that is more. A `lenient` match needs no odds.
     """
-    if len(body) < FEWEST_ROWS:
+    # The copy of a row that dwarfs the others is about their sum, too.
+    if len(body) < FEWEST_ROWS or (not lenient and (body == row).all(axis=1).any()):
         return False
     unit = np.maximum(10 ** -np.nanmax(decimal_places(row), initial=0), UNITS[-1] * np.abs(row))
     count, total = np.isfinite(body).sum(axis=0), np.nansum(body, axis=0)
@@ -228,8 +254,14 @@ def _summarises(row: Array, body: Array, *, lenient: bool) -> bool:
     targets, slack = np.array([(each, 0 * unit) for each in statistics] + rough).swapaxes(0, 1)
     tolerance = HALF * unit + slack
     matches = np.abs(row - targets) <= tolerance
-    fineness = np.maximum(spread, np.abs(row - mean)) / (2 * tolerance)
-    # Columns that are copies of each other count once.
-    copies = np.count_nonzero((row == row[:, None]) & (mean == mean[:, None]), axis=1).clip(1)
+    # Quartiles, since totals that are still in the body inflate its standard deviation.
+    some = np.sort(body[:: 1 + len(body) // MOST_ROWS], axis=0)
+    places = np.outer([0.25, 0.5, 0.75], np.isfinite(some).sum(axis=0)).astype(int)
+    low, middle, high = np.take_along_axis(some, places, axis=0)
+    # Whole numbers match to any number of places, or not at all.
+    is_whole = (row % 1 == 0) & ~(some % 1 > 0).any(axis=0)
+    fineness = np.maximum(high - low, np.abs(row - middle)) / np.maximum(2 * tolerance, is_whole)
+    # Columns that are copies of each other, even after centring, count once.
+    copies = np.isclose(spread, spread[:, None], atol=0).sum(axis=1).clip(1)
     log_odds = np.log(np.where(matches & (fineness > FINE), fineness, 1)) @ (1 / copies)
     return bool((_mostly(matches, row) & (lenient | (log_odds > np.log(ODDS)))).any())

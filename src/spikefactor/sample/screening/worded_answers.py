@@ -40,28 +40,28 @@ SIDES = [
     ("untrue", "true"),
 ]
 ADVERBS = (
-    "slightly|a little|mildly, somewhat|tend to|partly|rather, moderately, mostly, , "
-    "strongly|very, very strongly|completely|totally|definitely|extremely|very much"
+    "slightly|a little|mildly, somewhat|tend to|partly|partially|rather, moderately, mostly, , "
+    "strongly|very, very strongly|completely|fully|totally|definitely|extremely|very much"
 )
 # Scales that rise from nothing. Bars join answers that no questionnaire puts side by side.
 LADDERS = [
-    "never, almost never|hardly ever|very rarely, rarely|seldom, occasionally|once in a while, "
-    "sometimes, about half the time|about half of the time, fairly often|quite often, "
-    "often|frequently, usually|most of the time, very often|very frequently, "
+    "never|none of the time, almost never|hardly ever|very rarely|very seldom, "
+    "rarely|seldom|infrequently|not often|a little of the time, occasionally|once in a while, "
+    "sometimes|some of the time, about half the time|about half of the time, "
+    "fairly often|quite often|a good bit of the time, often|frequently, "
+    "usually|mostly|most of the time, very often|very frequently, "
     "almost always|nearly always, always|all the time|all of the time|every time",
-    "none of the time, a little of the time, some of the time, a good bit of the time, "
-    "most of the time, all of the time",
     "not at all, several days, more than half the days|more than half of the days, "
     "nearly every day",
     "never, less than monthly, monthly, weekly, daily|daily or almost daily",
     "not at all|very slightly or not at all, a little|a little bit|slightly, somewhat, "
     "moderately, quite a bit|a lot, very|very much, extremely",
 ]
-# These answer a consent form as often as an item, so they are coded only if most columns hold them.
+# These answer a consent form as often as an item, so they must outnumber the other features.
 YES_OR_NO = {"no": 0, "yes": 1}
 # "2 - Disagree", "(2) Disagree", "Disagree (2)", or a bare number beside those.
 NUMBERED = re.compile(
-    r"[(\[]?(?P<code>[-+]?\d{1,2})(?:\.0|(?:\s*[-–—=:.)\](]\s*|\s)(?P<words>[^\W\d].*))?"
+    r"[(\[]?(?P<code>[-+]?\d{1,2})(?:\.0|(?:\s*[-–—=:.)\](]\s*|\s)(?P<words>(?:[^\W\d]|[<>]).*))?"
     r"|(?P<before>[^\W\d].*?)\s*(?:[(\[]|=\s*|\s[-–—]\s|\s)(?P<after>[-+]?\d{1,2})[)\]]?"
 )
 # The number of such an answer is a missing code, though it may stand right beside the scale.
@@ -104,8 +104,11 @@ def code_answers(
     # These scales bring their own numbers, and the usual ones only an order.
     own = list(filter(None, map(_own_numbers, columns.values())))
     numbered: list[Scale] = [*given, dict(ChainMap(*own)) if len(own) > 1 else {}]
-    n_binary = sum(_share_on(YES_OR_NO, words) > MOSTLY for words in columns.values())
-    numbered += [YES_OR_NO] * (n_binary > MOSTLY * (len(columns) + sum(numeric_columns(frame))))
+    n_binary, n_scaled = (
+        sum(any(_share_on(each, words) > MOSTLY for each in some) for words in columns.values())
+        for some in ([YES_OR_NO], [*numbered, *USUAL_SCALES])
+    )
+    numbered += [YES_OR_NO] * (n_binary > n_scaled + sum(numeric_columns(frame)))
     scales, members = [*numbered, *USUAL_SCALES], defaultdict[int, Columns](dict)
     for name, words in columns.items():
         shares = np.array([_share_on(scale, words) for scale in scales])
