@@ -228,6 +228,11 @@ SCALES = [
     ["Poor (1)", "Fair (2)", "Good (3)", "Very good (4)", "Excellent (5)"],
     ["1. Not me", "2", "3", "4", "5. Just like me"],
     ["Not me 1", "2", "3", "4", "Just like me 5"],
+    ["Never true", "Rarely true", "Sometimes true", "Often true", "Always true"],
+    [f"{how} like me" for how in ("Not at all", "Not much", "Somewhat", "Mostly", "Very much")],
+    [f"{how} important" for how in ("Not", "Slightly", "Moderately", "Very", "Extremely")],
+    ["Strongly disagree", "2", "3", "4", "Strongly agree"],
+    ["Not at all", "Rarely", "Sometimes", "Often", "Very often"],
     ["None of the time", "Rarely", "Some of the time", "Often", "All of the time"],
 ]
 

@@ -256,7 +256,7 @@ def test_one_refusal_has_all_causes_and_its_remedy_works():
     assert str(refusal.value).endswith(f"exclude={columns}.")
     assert Sample.from_rows(table, exclude=columns).features == ("q0", "q3", "q4", "q5")
     table.loc[7, "q3"] = 99
-    with pytest.raises(DataError, match=r"'refused'.*Infinite.*99 is likely"):
+    with pytest.raises(DataError, match=r"'refused'.*Infinite.*99 is likely.*sums.*'total'"):
         Sample.from_rows(table)
 
 

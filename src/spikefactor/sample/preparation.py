@@ -1,6 +1,7 @@
 """From a user's frame to a `Table`: choose the columns and give each its role."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -197,19 +198,20 @@ def prepare(data: Any, options: Options) -> tuple[Table, Coding | None]:
     try:
         return _prepare(data, options)
     except ColumnError as first:
-        if not first.columns:
-            raise
-        causes, columns = [first.cause], first.columns
-    excluded = as_list(() if options.exclude is None else options.exclude)
-    while columns := [name for name in columns if name not in excluded]:
-        excluded += columns
-        try:
-            _refuse_dependence(usable(_prepare(data, options._replace(exclude=excluded))[0]))
-        except ColumnError as error:
-            causes, columns = [*causes, error.cause], error.columns
-        except DataError:
-            break
-    raise ColumnError(" ".join(causes), excluded)
+        errors = [first]
+    given = as_list(() if options.exclude is None else options.exclude)
+    excluded, n_tried = given, 0
+    with suppress(DataError):
+        while len(errors) > n_tried:
+            excluded, n_tried = list(dict.fromkeys([*excluded, *errors[-1].columns])), len(errors)
+            # The refusal of missing codes names no column to leave out.
+            seeks_codes = all(each.columns for each in errors)
+            try:
+                table, _ = _prepare(data, options._replace(exclude=excluded), seeks_codes)
+                _refuse_dependence(usable(table))
+            except ColumnError as error:
+                errors += [error] * all(error.cause != each.cause for each in errors)
+    raise ColumnError(" ".join(each.cause for each in errors), excluded * (excluded != given))
 
 
 def _refuse_dependence(table: Table) -> None:
@@ -219,7 +221,7 @@ def _refuse_dependence(table: Table) -> None:
         raise ColumnError(f"These are sums or copies of other columns: {list_names(names)}.", names)
 
 
-def _prepare(data: Any, options: Options) -> tuple[Table, Coding | None]:
+def _prepare(data: Any, options: Options, seeks_codes: bool = True) -> tuple[Table, Coding | None]:
     frame, weights, covariates = (
         as_frame(data),
         annotation(data, options.weights),
@@ -256,7 +258,7 @@ def _prepare(data: Any, options: Options) -> tuple[Table, Coding | None]:
     require_size(table.values.shape, table.notes)
     require_finite(table)
     if options.screen:
-        notes = [] if are_counts(table.values) else refuse_missing_codes(table)
+        notes = refuse_missing_codes(table) if seeks_codes and not are_counts(table.values) else []
         notes += background_notes(table) if options.columns is None else []
         table = table.noting(*notes) if notes else table
     if options.reverse is not None:

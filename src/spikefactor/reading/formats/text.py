@@ -22,6 +22,7 @@ OTHER_FORMATS = {
     "a gzip (.gz)": rb"\x1f\x8b",
     "a ZIP (.zip) or Excel (.xlsx)": rb"PK\x03\x04",
     "an HDF5": rb"\x89HDF",
+    "a tar": rb"(?s).{257}ustar",
     "a PDF": rb"%PDF",
     "a Matrix Market": rb"%%MatrixMarket",
     "a JSON": rb'\s*(\[\s*[\[{]|\{\s*")',

@@ -3,6 +3,7 @@
 import re
 from collections import ChainMap, Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from os.path import commonprefix
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,7 @@ ADVERBS = (
 )
 # Scales that rise from nothing. Bars join answers that no questionnaire puts side by side.
 LADDERS = [
-    "never|none of the time, almost never|hardly ever|very rarely|very seldom, "
+    "never|none of the time|not at all, almost never|hardly ever|very rarely|very seldom, "
     "rarely|seldom|infrequently|not often|a little of the time, occasionally|once in a while, "
     "sometimes|some of the time, about half the time|about half of the time, "
     "fairly often|quite often|a good bit of the time, often|frequently, "
@@ -54,8 +55,9 @@ LADDERS = [
     "not at all, several days, more than half the days|more than half of the days, "
     "nearly every day",
     "never, less than monthly, monthly, weekly, daily|daily or almost daily",
-    "not at all|very slightly or not at all, a little|a little bit|slightly, somewhat, "
-    "moderately, quite a bit|a lot, very|very much, extremely",
+    "not at all|not|very slightly or not at all, not very|not much, a little|a little bit|"
+    "slightly, somewhat, moderately|fairly, quite a bit|quite|a lot|mostly, very|very much, "
+    "extremely|completely|certainly",
 ]
 # These answer a consent form as often as an item, so they must outnumber the other features.
 YES_OR_NO = {"no": 0, "yes": 1}
@@ -72,8 +74,9 @@ MOST_ENTRIES = 40
 ALL_CHOSEN = 50
 
 
-def _ranks(ladder: str) -> dict[str, int]:
-    return {word: rank for rank, step in enumerate(ladder.split(", ")) for word in step.split("|")}
+def _ranks(ladder: str, ending: str = "") -> dict[str, int]:
+    steps = enumerate(ladder.split(", "))
+    return {word + ending: rank for rank, step in steps for word in step.split("|")}
 
 
 def _two_sided(against: str, towards: str) -> dict[str, int]:
@@ -103,13 +106,15 @@ def code_answers(
     columns, spellings = _worded_columns(frame, given, declared)
     # These scales bring their own numbers, and the usual ones only an order.
     own = list(filter(None, map(_own_numbers, columns.values())))
-    numbered: list[Scale] = [*given, dict(ChainMap(*own)) if len(own) > 1 else {}]
+    numbered: list[Scale] = [*given, dict(ChainMap(*own)) if len(own) > 1 else _anchored(columns)]
+    endings = sorted(set(map(_shared_ending, columns.values())) - {""})
+    usual = USUAL_SCALES + [_ranks(ladder, each) for each in endings for ladder in LADDERS]
     n_binary, n_scaled = (
         sum(any(_share_on(each, words) > MOSTLY for each in some) for words in columns.values())
-        for some in ([YES_OR_NO], [*numbered, *USUAL_SCALES])
+        for some in ([YES_OR_NO], [*numbered, *usual])
     )
     numbered += [YES_OR_NO] * (n_binary > n_scaled + sum(numeric_columns(frame)))
-    scales, members = [*numbered, *USUAL_SCALES], defaultdict[int, Columns](dict)
+    scales, members = [*numbered, *usual], defaultdict[int, Columns](dict)
     for name, words in columns.items():
         shares = np.array([_share_on(scale, words) for scale in scales])
         shares[: len(given)] += shares[: len(given)] > MOSTLY
@@ -185,6 +190,25 @@ def _own_numbers(answers: Counter[str]) -> dict[str, int]:
             pairs.add((numbers[match[0]], words.strip("() ")))
     is_one_to_one = len(pairs) == len(dict(pairs)) == len({words for _, words in pairs}) > 0
     return numbers if is_one_to_one else {}
+
+
+def _shared_ending(answers: Counter[str]) -> str:
+    """Return the words that all answers end in, as "never true" and "often true" do."""
+    ending = commonprefix([word[::-1] for word in answers])[::-1]
+    return "".join(ending.partition(" ")[1:]) if len(answers) > 1 else ""
+
+
+def _anchored(columns: Columns) -> dict[str, int]:
+    """Return the scale of columns that name only its ends, as in never, 2, 3, 4 and always."""
+    mixed = (each for each in columns.values() if 0 < sum(map(str.isdecimal, each)) < len(each))
+    uses = Counter(word for each in mixed for word in each)
+    shared = {word for word, n_columns in uses.items() if n_columns >= FEWEST_ITEMS}
+    numbers = sorted(map(int, filter(str.isdecimal, shared)))
+    for scale in USUAL_SCALES if len(numbers) > 1 and (np.diff(numbers) == 1).all() else ():
+        if len(ends := sorted(shared & scale.keys(), key=scale.__getitem__)) == 2:
+            words = [ends[0], *map(str, numbers), ends[1]]
+            return {word: code for code, word in enumerate(words, numbers[0] - 1)}
+    return {}
 
 
 def _placed(items: Columns, scale: Scale, spellings: dict[str, str], *, is_strict: bool) -> Columns:
