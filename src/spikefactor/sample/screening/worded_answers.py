@@ -3,7 +3,6 @@
 import re
 from collections import ChainMap, Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from os.path import commonprefix
 from typing import Any
 
 import numpy as np
@@ -194,8 +193,9 @@ def _own_numbers(answers: Counter[str]) -> dict[str, int]:
 
 def _shared_ending(answers: Counter[str]) -> str:
     """Return the words that all answers end in, as "never true" and "often true" do."""
-    ending = commonprefix([word[::-1] for word in answers])[::-1]
-    return "".join(ending.partition(" ")[1:]) if len(answers) > 1 else ""
+    first, *others = answers
+    endings = (first[space.start() :] for space in re.finditer(" ", first))
+    return next((end for end in endings if others and all(w.endswith(end) for w in others)), "")
 
 
 def _anchored(columns: Columns) -> dict[str, int]:
