@@ -329,6 +329,24 @@ def duplicate_rows(rng, n):
     return rng.permutation(np.vstack([rows, rows[some(rng, n, 0.15, 1)]])), None
 
 
+def testlet(rng, n):
+    loadings = pattern(rng, rng.integers(1, 4), rng.integers(9, 13), high=0.7)
+    noise, share = rng.standard_normal((n, len(loadings))), rng.uniform(0.4, 0.6)
+    noise[:, :3] = np.sqrt(1 - share) * noise[:, :3] + np.sqrt(share) * rng.standard_normal((n, 1))
+    return maybe_likert(rng, rows_of(rng, n, loadings, noise=noise)), loadings.shape[1]
+
+
+def total_beside_its_parts(rng, n):
+    loadings = pattern(rng)
+    rows = rows_of(rng, n, loadings)
+    total = rows @ (loadings[:, 0] > 0) + rng.uniform(0.05, 0.3) * rng.standard_normal(n)
+    return np.column_stack([rows, total]), None
+
+
+def rankings(rng, n):
+    return 1.0 + rows_of(rng, n, pattern(rng)).argsort(axis=1).argsort(axis=1), None
+
+
 # Each wrong structure, with the kinds of finding that name it rightly.
 WRONG = {
     two_clusters: {"clusters", "latent classes"},
@@ -356,4 +374,7 @@ WRONG = {
     drifting_loadings: {"changing structure", "populations"},
     duplicate_items: {"local dependence", "two-feature factor"},
     duplicate_rows: {"duplicate rows"},
+    testlet: {"testlet"},
+    total_beside_its_parts: {"derived feature"},
+    rankings: {"fixed total"},
 }

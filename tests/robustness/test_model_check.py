@@ -73,6 +73,22 @@ def _weak_pairs(rng):
     return rng.standard_normal((800, 3)) @ simple_structure(18, 3, 0.7).T + 0.7 * noise
 
 
+def _binary_pairs(rng):
+    noise = rng.standard_normal((1000, 12))
+    noise[:, 1::6] = 0.8 * noise[:, ::6] + 0.6 * noise[:, 1::6]
+    return 1.0 * (0.8 * rng.standard_normal((1000, 1)) + noise > 0)
+
+
+def _uneven_triple(rng):
+    loadings = np.zeros((21, 3))
+    loadings[:18, :2], loadings[18:, 2] = simple_structure(18, 2, 0.7), (0.8, 0.8, 0.5)
+    return np.array(simulate_factor(800, loadings, random_seed=rng).rows)
+
+
+def _shifted_structures(rng):
+    return _two_structures(rng) + np.outer(np.arange(1000) % 2, rng.normal(0, 0.3, 18))
+
+
 @pytest.mark.parametrize(
     ("build", "k", "kind"),
     [
@@ -81,10 +97,28 @@ def _weak_pairs(rng):
         (lambda rng: _two_structures(rng).clip(0), 5, "populations"),
         (_four_classes, 3, "latent classes"),
         (_weak_pairs, 3, "local dependence"),
+        (_binary_pairs, 1, "local dependence"),
+        (_uneven_triple, 2, "too few factors"),
+        (_shifted_structures, 6, "populations"),
     ],
 )
 def test_a_fault_is_named_when_a_floor_or_noise_blurs_it(build, k, kind):
     assert kind in checked(build(np.random.default_rng(0)), k).findings
+
+
+def test_very_skewed_factors_make_no_curve():
+    for rng in np.random.default_rng(0).spawn(4):
+        common = rng.chisquare(1, (700, 2)) @ simple_structure(16, 2, 0.55).T
+        assert checked(common + 0.65 * rng.standard_normal(common.shape), 2).passes
+
+
+def test_a_derived_feature_is_named_first_and_its_step_mends_it():
+    noise = np.random.default_rng(0).normal(0, 0.2, len(ROWS))
+    data = ROWS.assign(total=ROWS.loc[:, :"x6"].sum(axis=1) + noise)
+    finding = checked(data, 2).findings["derived feature"]
+    assert finding.features[0] == "total"
+    assert set(finding.features[1:]) == set(ROWS.columns[:6])
+    assert "data.drop(columns=['total'])" in finding.next_step
 
 
 def test_a_finding_names_its_features_and_its_step_mends_it(posterior):

@@ -205,6 +205,9 @@ def _finding(
     rerun = f"run analyze(data.drop(index=list({finding}.rows)))"
     fields = {
         "without_features": drop.format(names),
+        "without_first": drop.format(names[:1]),
+        "without_rest": drop.format(names[1:]),
+        "first": "".join(names[:1]),
         "without_seconds": drop.format(names[1::2]),
         "without_rows": rerun if is_frame else f"leave {finding}.rows out of the table",
         "size": min(outcome.size, 1) if kind in ("curve", "interaction") else outcome.size,

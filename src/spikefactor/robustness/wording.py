@@ -43,6 +43,9 @@ LOOKS = {
     "heteroscedastic noise": Look("correlation of noise size and score", "common part", "residual"),
     "careless rows": Look("share of rows", "distance if unrelated", "distance under the model"),
     "populations": Look("log-likelihood gained for each row", "score", "another score"),
+    "fixed combination": Look(
+        "share of a sum's variance that is lacking", "features, the largest first", "weight"
+    ),
     "circumplex": Look("evenness round a circle", "loading", "loading on another axis"),
     "simplex": Look("weakest link of a chain", "steps apart in the chain", "correlation"),
     "acquiescence": Look("loading", "likeness of two items' content", "correlation"),
@@ -63,6 +66,7 @@ LOOKS = {
 
 # The names of minor findings, where those of failures would say too much.
 MILDER = {"too few factors": "a weak further factor", "poor fit": "residual correlations"}
+MILDER["testlet"] = MILDER["too few factors"]
 
 WITHOUT_ROWS = "Look at them, and {without_rows}."
 EACH_GROUP = (
@@ -175,6 +179,19 @@ FINDINGS = {
         "all in {features}. Two subgroups gain {size:.2f} in log-likelihood for each row.",
         EACH_GROUP,
     ),
+    "derived feature": Words(
+        "{first} is nearly a linear combination of other features",
+        "A weighted sum of {features} lacks {size:.0%} of the variance that the model expects. "
+        "So one is nearly computed from the others, as a total or a ratio is, and shares their "
+        "noise: a local dependence.",
+        "Leave out the derived one, as in analyze({without_first}).",
+    ),
+    "fixed total": Words(
+        "some features add up to a fixed total",
+        "A sum of {features} lacks {size:.0%} of the variance that the model expects. Such "
+        "compositional or ipsative data, like shares and rankings, must correlate negatively.",
+        "Leave one out, as in analyze({without_first}), or analyze log ratios to it.",
+    ),
     "circumplex": Words(
         "the features form a circumplex",
         "The features lie round a circle, a circumplex of evenness {size:.2f}, in the order "
@@ -182,10 +199,10 @@ FINDINGS = {
         "Describe each feature by its angle in fit_factors(data, {k}, rotation=None).",
     ),
     "simplex": Words(
-        "the features form a simplex",
-        "The features form a chain, a simplex in the order {order}: each depends on its "
-        "neighbours, with partial correlations of at least {size:.2f}. The factors only cut the "
-        "chain into stretches.",
+        "the features form a simplex, each locally dependent on its neighbours",
+        "The features form a chain, a simplex in the order {order}: neighbours have a local "
+        "dependence, with partial correlations of at least {size:.2f}. The factors may only cut "
+        "the chain into stretches.",
         "Use a model of ordered features, such as an autoregression, and do not name the factors.",
     ),
     "acquiescence": Words(
@@ -206,6 +223,13 @@ FINDINGS = {
         "Some pairs share more than the factors explain: {pairs}. This local dependence is a "
         "residual correlation of up to {size:.2f}, as between duplicates or like wordings.",
         "Keep one of each pair, or their mean: analyze({without_seconds}).",
+    ),
+    "testlet": Words(
+        "{features} are locally dependent, or need a factor of their own",
+        "{features} share more than their factor explains, with further loadings of {size:.2f}. "
+        "That is local dependence, as in a testlet with one wording or source. If they share a "
+        "content, there are too few factors.",
+        "Keep one of them or their mean, as in analyze({without_rest}), or try k={more}.",
     ),
     "method factor": Words(
         "a method factor cuts across the others",

@@ -1,15 +1,18 @@
 """Checks of what the factors leave of the correlations."""
 
 import numpy as np
+from scipy.linalg import eigh
 
 from spikefactor.factor.rotation.alignment import procrustes
 from spikefactor.numerics.arrays import Array
 from spikefactor.robustness.checks.decomposition import (
     FEATURES_PER_PLACE,
+    SMALLEST_UNIQUENESS,
     TINY,
+    Decomposition,
     largest,
 )
-from spikefactor.robustness.checks.replicates import Measurement, Specimen
+from spikefactor.robustness.checks.replicates import NONE, Measurement, Specimen
 from spikefactor.robustness.checks.score_mixtures import strongest_path
 
 # A factor needs three features to be identified, so its third largest loading is its size.
@@ -24,10 +27,17 @@ CLEAR_STEP = 2.0
 PAIRS_NAMED = 4
 # Pairs whose test statistics are within this share of the best explain the misfit about as well.
 RIVAL_SHARE = 0.7
+# A pair is part of a factor if both its features share this much of its residual with a third.
+TRIPLE_SHARE = 0.45
 # With less information than this, a pair's dependence cannot be told from its loadings.
 LEAST_INFORMATION = 0.08
 # Noise that correlates this much shares a tenth of its variance.
 DEPENDENT = 0.3
+# A further factor is a testlet if it has so few features, and they correlate with the others of
+# their own factors by this share of what those do among themselves.
+MOST_OF_A_TESTLET, NESTED = 4, 0.75
+# The features of a combination whose weights are this share of the largest.
+TAKES_PART = 0.15
 
 
 def residual_correlations(table: Specimen) -> Measurement:
@@ -47,7 +57,8 @@ def further_factor(table: Specimen) -> Measurement:
     """Measure the third largest loading that one more factor adds, in units of the noise.
 
     Dependent pairs make no factor: one of each is left out first, and a feature's loading counts
-    only as far as two other features share it.
+    only as far as two other features share it. A few features that only split off from their
+    factor are a testlet, which no data can tell from local dependence.
     """
     fit, k, kept, pairs = table.ranks, table.k, np.arange(table.p), dependent_pairs(table)
     if pairs.value > DEPENDENT and table.p - len(pairs.features) // 2 > 2 * (k + 1):
@@ -60,7 +71,27 @@ def further_factor(table: Specimen) -> Measurement:
     place = FEATURES_OF_A_FACTOR - 1 + table.p // FEATURES_PER_EXCEPTION
     strength = np.linalg.eigvalsh(table.ranks.leftover(k))[-1]
     places = np.arange(1.0, len(kept) + 1)
-    return Measurement(ordered[place], places, ordered, kept[largest(loadings)], evidence=strength)
+    found = Measurement(ordered[place], places, ordered, kept[largest(loadings)], evidence=strength)
+    if k and found.value > DEPENDENT and len(members := _testlet(fit, loadings.argmax())):
+        return found._replace(features=kept[members], kind="testlet")
+    return found
+
+
+def _testlet(fit: Decomposition, feature: np.integer) -> np.ndarray:
+    """Return a feature and those that share its residual, if they are a testlet, or else none."""
+    along = fit.leftover(fit.k)[feature] * np.sign(fit.correlation[feature])
+    members = np.append(feature, np.flatnonzero(along > TRIPLE_SHARE * along.max()))
+    if not FEATURES_OF_A_FACTOR <= len(members) <= MOST_OF_A_TESTLET:
+        return NONE
+    homes, sizes = np.abs(fit.rotated(fit.k).loadings).argmax(axis=1), np.abs(fit.correlation)
+    links = within = 0.0
+    for member in members:
+        others = np.setdiff1d(np.flatnonzero(homes == homes[member]), members)
+        if len(others) < FEATURES_OF_A_FACTOR:
+            return NONE
+        links += sizes[member, others].mean()
+        within += sizes[np.ix_(others, others)][np.triu_indices(len(others), 1)].mean()
+    return members if links > NESTED * within else NONE
 
 
 def dependent_pairs(table: Specimen) -> Measurement:
@@ -77,6 +108,8 @@ def dependent_pairs(table: Specimen) -> Measurement:
     basis = np.linalg.qr(fit.fit(table.k)).Q
     off = np.eye(p) - basis @ basis.T
     i, j = np.triu_indices(p, 1)
+    # The largest of m residuals is about √(2 log m / n) by chance.
+    chance = np.sqrt(2 * np.log(max(len(i), 1)) / table.n)
     both, between = off[i, i] * off[j, j], off[i, j] ** 2
     information = ((both - between) ** 2 / (both + between).clip(TINY)).clip(LEAST_INFORMATION)
     left = fit.leftover(table.k)[i, j]
@@ -88,13 +121,14 @@ def dependent_pairs(table: Specimen) -> Measurement:
     shown = np.sign(change) * freed
     freed *= np.maximum(second[i], second[j]) < RIVAL_SHARE * np.abs(left)
     pairs = _disjoint(np.column_stack([i, j]), left * change * (freed > 0), fit.correlation[i, j])
+    third = np.minimum(along[i[pairs]], along[j[pairs]]).max(axis=1)
+    pairs = pairs[third < np.maximum(TRIPLE_SHARE * np.abs(left[pairs]), chance)]
     pairs = pairs[np.argsort(-freed[pairs])]
     value = freed[pairs].max(initial=0)
     pairs = pairs[freed[pairs] >= min(DEPENDENT, RIVAL_SHARE * value)]
     members = np.append(i[pairs], j[pairs])
     rest = np.abs(shown[~np.isin(i, members) & ~np.isin(j, members)]).max(initial=0)
-    # The largest of m residuals is about √(2 log m / n) by chance.
-    rest = np.sqrt(max(rest**2 - 2 * np.log(len(freed)) / table.n, 0))
+    rest = np.sqrt(max(rest**2 - chance**2, 0))
     stands_apart = freed[pairs].sum() > CLEAR_STEP * rest * len(pairs)
     is_strong = np.count_nonzero(freed[pairs] > STRONG) > len(freed) // PAIRS_PER_EXCEPTION
     is_widespread = np.sum(freed[pairs] ** 2, where=freed[pairs] > DEPENDENT) > WIDESPREAD**2 * len(
@@ -106,7 +140,7 @@ def dependent_pairs(table: Specimen) -> Measurement:
         shown,
         np.column_stack([i[pairs], j[pairs]])[:PAIRS_NAMED].ravel(),
         matters=bool(is_widespread or is_strong or stands_apart),
-        evidence=np.sqrt((left * change)[pairs].max(initial=0)),
+        evidence=np.sqrt((left * change).max(initial=0)),
     )
 
 
@@ -118,6 +152,30 @@ def _disjoint(pairs: np.ndarray, evidence: Array, correlations: Array) -> np.nda
         taken.append(rivals[np.abs(correlations[rivals]).argmax()])
         left = left[~np.isin(pairs[left], pairs[taken[-1]]).any(axis=1)]
     return np.array(taken, int)
+
+
+def fixed_combination(table: Specimen) -> Measurement:
+    """Measure how little some weighted sum of the features varies, beside what the model expects.
+
+    The value is one less the least ratio of the two variances. Too few factors leave most sums with
+    a low ratio, so it is taken relative to the median one. A total lies beside its parts, or else
+    all weights have one sign, as when the features are shares of a whole or rankings.
+    """
+    fit = table.ranks if table.values is None else table.raw
+    common = fit.fit(table.k) @ fit.fit(table.k).T
+    noise = (1 - common.diagonal()).clip(SMALLEST_UNIQUENESS)
+    ratios, sums = eigh(fit.correlation, common + np.diag(noise))
+    weights = sums[:, 0] / sums[np.abs(sums[:, 0]).argmax(), 0]
+    order = np.argsort(-np.abs(weights))
+    members = order[np.abs(weights[order]) > TAKES_PART]
+    return Measurement(
+        float(np.clip(1 - ratios[0] / np.median(ratios).clip(TINY, 1), 0, 1)),
+        np.arange(1.0, table.p + 1),
+        weights[order],
+        members,
+        kind="fixed total" if (weights[members] > 0).all() else "derived feature",
+        is_clear=len(members) > 2,
+    )
 
 
 def posterior_loadings(table: Specimen) -> Measurement:

@@ -29,10 +29,16 @@ CLEAR_STRENGTH, LEAST_BEND, FAINT_BEND = 1.5, 0.25, 0.1
 ON_CURVE, LEAST_PRODUCT = 0.85, 0.6
 # A curve can pass through clusters too, and its rows can pile up at its ends. Only clusters have a
 # valley this deep, and only a small subgroup one of half the depth.
-DEEP_VALLEY = 0.42
-# It can also trace the cross of two populations, which has no square in it. They then explain more
-# than this share of what the curve does.
-CROSSING = 0.75
+DEEP_VALLEY = 0.52
+# It can also trace the cross of two populations, and a difference in their means is then a square
+# of other scores. The populations are preferred if they explain these shares of what the square
+# and the curve do.
+CROSSING = (0.4, 0.75)
+# Independent factors of the same skew are as good an account if a curve through them gains this
+# share as much. Latent classes are if they gain the second share of what the curve does.
+AS_BENT, AS_GOOD = 0.7, 0.92
+# A share beyond this counts as the whole.
+WHOLE = 0.99
 
 
 def curve(table: Specimen) -> Measurement:
@@ -48,13 +54,17 @@ def curve(table: Specimen) -> Measurement:
         return found[0]._replace(value=value, is_clear=False)
     if table.floor:
         found = _curves(table.ranks, table)
+    bars = [share * each.value for share, each in zip(CROSSING, found, strict=False)]
     # A skewed factor bends the normal scores, but not the values.
     if found[0].is_clear and not _square_or_product(table.raw, table.k + 1, table).is_clear:
         found[0] = found[0]._replace(is_clear=False)
+    # The ranks widen the noise where a curve is flat, so that it may seem to leave the curve.
+    if found[0].is_clear and len(found) > 1 and not found[1].is_clear:
+        found[1] = _one_variable(table.raw, table)
     clear = [each for each in found if each.is_clear]
-    is_clear = bool(clear) and not _is_grouped(table)
-    if is_clear and found[0].value < LEAST_BEND:
-        is_clear = _share(populations(table).value) < CROSSING * value
+    is_clear = bool(clear) and not _is_grouped(table) and not _is_skewed(table)
+    if is_clear and (mixture := populations(table)).is_clear:
+        is_clear = _share(mixture.value) < max(bars)
     return (clear or found)[-1]._replace(value=value, is_clear=is_clear)
 
 
@@ -71,13 +81,25 @@ def curved_values(table: Specimen) -> Measurement:
     """
     found = _one_variable(table.raw, table)
     is_clear = found.is_clear and any(it.value > FAINT_BEND for it in _curves(table.ranks, table))
-    return found._replace(is_clear=is_clear and not _is_grouped(table))
+    return found._replace(is_clear=is_clear and not _is_grouped(table) and not _is_skewed(table))
 
 
 def _is_grouped(table: Specimen) -> bool:
     valley = clusters(table)
     depth = valley.value * (2 if valley.kind == "subgroup" else 1)
-    return depth > DEEP_VALLEY or latent_classes(table).is_clear
+    if depth > DEEP_VALLEY or not (classes := latent_classes(table)).is_clear:
+        return bool(depth > DEEP_VALLEY)
+    return classes.value > AS_GOOD * fit_curve(table.ranks.factor_scores).gain
+
+
+def _is_skewed(table: Specimen) -> bool:
+    """Whether independent factors would bend as much: very skewed ones pile up along an L."""
+    own, shuffled = (
+        np.array([min(each.value, WHOLE) for each in _curves(fit, table)])
+        for fit in (table.raw, table.raw.with_independent_factors())
+    )
+    is_matched = np.log1p(-shuffled) < AS_BENT * np.log1p(-own)
+    return table.k > 1 and bool(is_matched[own > LEAST_BEND].all())
 
 
 def _share(gain: float) -> float:

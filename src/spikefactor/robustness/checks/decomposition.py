@@ -6,8 +6,8 @@ import numpy as np
 
 from spikefactor.factor.estimators.minres import ReducedCovariance, solve_minres
 from spikefactor.factor.estimators.solution import initial_shares
-from spikefactor.factor.rotation.rotations import ROTATIONS, rotate_loadings
-from spikefactor.numerics.arrays import Array
+from spikefactor.factor.rotation.rotations import ROTATIONS, Rotated, rotate_loadings
+from spikefactor.numerics.arrays import DEFAULT_SEED, Array
 from spikefactor.numerics.linalg.gram import unit_columns
 from spikefactor.numerics.linalg.roots import as_correlation, matrix_root
 
@@ -69,9 +69,9 @@ class Decomposition:
             self._fits[k] = solve_minres(reduced, start, TOLERANCE).loadings
         return self._fits[k]
 
-    def pattern(self, k: int) -> Array:
-        """Return the loadings of `fit(k)` after an oblimin rotation."""
-        return rotate_loadings(self.fit(k), ROTATION).loadings
+    def rotated(self, k: int) -> Rotated:
+        """Return `fit(k)` after an oblimin rotation."""
+        return rotate_loadings(self.fit(k), ROTATION)
 
     def noise(self, k: int) -> Array:
         """Return the uniquenesses of `fit(k)`, held away from zero."""
@@ -139,6 +139,15 @@ class Decomposition:
         values, vectors = (each[..., : self.k] for each in self.axes)
         common = (self.scaled @ vectors) ** 2 @ (1 / values.clip(1))
         return common + np.vecdot(self.residuals, self.residuals)
+
+    def with_independent_factors(self) -> "Decomposition":
+        """Shuffle each rotated factor's scores apart, which keeps their skew and correlations."""
+        pattern = self.rotated(self.k).loadings / np.sqrt(self.noise(self.k))[:, None]
+        scores = self.scaled @ np.linalg.pinv(pattern).T
+        left, sizes, right = np.linalg.svd(scores, full_matrices=False)
+        shuffled = np.random.default_rng(DEFAULT_SEED).permuted(left @ right, axis=0)
+        change = shuffled @ (right.T * sizes) @ right - scores
+        return Decomposition.of_rows(self.scaled + change @ pattern.T, self.k, None)
 
     def leading_features(self, direction: Array, count: int = FEATURES_NAMED) -> np.ndarray:
         """Return the features that weigh most in a direction among the scores."""

@@ -31,6 +31,7 @@ LOADINGS_BEYOND = 2.0
 FEWEST_ROWS = 30
 # With fewer rows than this for each factor, any groups among them pass for a curve.
 ROWS_PER_AXIS = 15
+ROWS_PER_FEATURE = 4
 # With fewer possible patterns of answers than this, equal rows are to be expected.
 MANY_PATTERNS = 2e5
 
@@ -132,6 +133,12 @@ def _testable(data: Specimen, _: Setting) -> bool:
     return (data.p - data.k) ** 2 > data.p + data.k and data.p >= 4
 
 
+def _tall(data: Specimen, setting: Setting) -> bool:
+    """Whether chance leaves every sum of the features a good part of its variance."""
+    complete = data.n if data.values is None else data.ranks.seen.all(axis=1).sum()
+    return _testable(data, setting) and bool(complete >= ROWS_PER_FEATURE * data.p)
+
+
 def _explored(least_k: int, most_k: float = np.inf, least_p: int = 4) -> Callable[..., bool]:
     """Return a test for exploratory models within these sizes."""
     return lambda data, setting: (
@@ -161,6 +168,9 @@ CHECKS = {
         respondents.straight_lines, 0.04, 1, lambda d, s: _rows(d, s) and d.p >= 8,
         ALL | GROUPS,
     ),
+    "fixed combination": Check(
+        correlations.fixed_combination, 0.9, 0, _tall, MISFIT | PATTERN | {"too many factors"}
+    ),
     "curve": Check(curves.curve, 0.3, 1, _well_filled, ALL | GROUPS | {"stray rows"}),
     "stray rows": Check(
         respondents.stray_rows, 0.08, 0, lambda d, s: _rows(d, s) and not d.categories,
@@ -178,10 +188,10 @@ CHECKS = {
         SHAPE | {"populations"},
     ),
     "curved features": Check(curves.curved_features, 0.1, 1, _scores, ALL),
-    "heteroscedastic noise": Check(curves.unequal_noise, 0.17, 2, _unfloored, SHAPE | {"poor fit"}),
+    "heteroscedastic noise": Check(curves.unequal_noise, 0.2, 2, _unfloored, SHAPE | {"poor fit"}),
     "careless rows": Check(respondents.careless_rows, 0.07, 1, _scores, SHAPE),
     "populations": Check(
-        subgroups.populations, 0.03, 1, _scores, SYMPTOMS | {"changing structure"}
+        subgroups.populations, 0.025, 1, _scores, SYMPTOMS | {"changing structure"}
     ),
     "changing structure": Check(
         respondents.changing_structure, 0.9, 2, _long, SYMPTOMS

@@ -24,6 +24,8 @@ CLEAR_OF_NOISE = 0.7
 SIMPLE, MOSTLY = 0.25, 0.8
 # Fewer features than this that share something are a testlet, and no method.
 FEWEST_OF_A_METHOD = 4
+# Its loadings have two levels, about which they vary by less than this share of the step between.
+EVEN = 0.3
 # Acquiescence is sought if this share of the items have an opposite.
 BALANCED = 0.75
 # Opposite items correlate below zero by at least this share of like ones' correlation. With one
@@ -63,7 +65,7 @@ def thin_factor(table: Specimen) -> Measurement:
     It is the share by which the third largest loading falls short of the first two. A factor whose
     third loading is salient has none.
     """
-    sizes = np.abs(table.ranks.pattern(table.k))
+    sizes = np.abs(table.ranks.rotated(table.k).loadings)
     first, second, third = np.sort(sizes, axis=0)[:-4:-1]
     shortfall = (1 - third / np.sqrt(first * second).clip(TINY)) * (third < SALIENT)
     shortfall = np.maximum(shortfall, (1 - second / first.clip(TINY)) * (second < SALIENT))
@@ -87,7 +89,7 @@ def method_factor(table: Specimen) -> Measurement:
     for k in (table.k, table.k + 1):
         if k < 3 or _noise_share(table, k)[0] > CLEAR_OF_NOISE:
             continue
-        pattern = table.ranks.pattern(k)
+        pattern = table.ranks.rotated(k).loadings
         for factor, own in enumerate(pattern.T):
             others = np.abs(np.delete(pattern, factor, axis=1))
             second, main = np.sort(others, axis=1)[:, -2:].T
@@ -100,7 +102,9 @@ def method_factor(table: Specimen) -> Measurement:
                 step = own[is_high].mean() - own[~is_high].mean()
                 spread = np.std(own - step * is_high)
                 members = members[np.argsort(-np.abs(own[members]))]
-                found.append(Measurement(step - spread, main, own, members))
+                found += [Measurement(step - spread, main, own, members)] * int(
+                    spread < EVEN * step
+                )
     return max(found, key=lambda each: each.value)
 
 

@@ -8,6 +8,7 @@ from scipy.special import expit
 
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.linalg.gram import unit_columns
+from spikefactor.robustness.checks.correlations import DEPENDENT, dependent_pairs
 from spikefactor.robustness.checks.decomposition import TINY
 from spikefactor.robustness.checks.replicates import Measurement, Specimen
 from spikefactor.robustness.checks.score_mixtures import MIXTURE_STEPS, fit_classes
@@ -16,12 +17,13 @@ from spikefactor.robustness.checks.score_mixtures import MIXTURE_STEPS, fit_clas
 SEARCH_STEPS = 8
 # The density of scores is smoothed over this many standard deviations, in bins of this width.
 BANDWIDTH, BIN_WIDTH, WIDEST = 0.2, 0.05, 8.0
-# The least share of the rows that makes a cluster, and a subgroup.
-SMALLEST_CLUSTER, SMALLEST_SUBGROUP = 0.1, 0.01
+# The least share of the rows that makes a cluster, and a subgroup. Fewer rows than the last number
+# stand apart by chance in some direction.
+SMALLEST_CLUSTER, SMALLEST_SUBGROUP, FEWEST_OF_A_SUBGROUP = 0.1, 0.01, 7
 # About two standard errors of the difference between the roots of two counts.
 VALLEY_MARGIN = 1.5
 # Sizes of scores that correlate this far below zero exclude each other. Skewed factors do so a
-# little, the more the further apart they put the two groups' means.
+# little, the more the further apart they put the two groups' means on those scores.
 EXCLUSIVE, EXCLUSIVE_PER_SHIFT = 0.08, 0.3
 # A dimension is quiet in one group if it has this many times the variance in the other.
 QUIET = 2.0
@@ -55,7 +57,8 @@ def clusters(table: Specimen) -> Measurement:
     """Measure the deepest valley in the density of the scores along any direction.
 
     The depth is 1 − √(valley/peak) for the lower of its two peaks, less a margin for chance, so
-    that a few rows make no peak. The steps of one or two coarse features are no valley.
+    that a few rows make no peak. The steps of one or two coarse features are no valley, nor are
+    those of dependent pairs.
     """
     fit = table.ranks
     scores = fit.scores[:, : table.k + 1]
@@ -73,14 +76,20 @@ def clusters(table: Specimen) -> Measurement:
         np.maximum.accumulate(heights, axis=1), np.maximum.accumulate(heights[:, ::-1], 1)[:, ::-1]
     )
     depths = (peaks - heights - VALLEY_MARGIN) / peaks.clip(TINY)
-    depths *= np.abs(counts.cumsum(axis=1) / n - 0.5) <= 0.5 - SMALLEST_SUBGROUP
+    least = np.clip(FEWEST_OF_A_SUBGROUP / n, SMALLEST_SUBGROUP, SMALLEST_CLUSTER)
+    depths *= np.abs(counts.cumsum(axis=1) / n - 0.5) <= 0.5 - least
     best, valley = np.unravel_index(depths.argmax(), depths.shape)
     centres = (np.arange(bins) + 0.5) * BIN_WIDTH - WIDEST
     is_above = projected[:, best] > centres[valley]
     fewer = np.flatnonzero(is_above == (is_above.mean() < 0.5))
     shown = heights[best] > 0
     density = heights[best, shown] ** 2 / (2 * np.sqrt(np.pi) * BANDWIDTH * n)
-    features = fit.leading_features(directions[:, best])
+    features, is_clear = fit.leading_features(directions[:, best]), True
+    if table.categories or table.floor:
+        pairs = dependent_pairs(table)
+        is_clear = (
+            len(np.setdiff1d(features, pairs.features if pairs.value > DEPENDENT else [])) > 2
+        )
     return Measurement(
         max(0.0, depths[best, valley]),
         centres[shown],
@@ -88,7 +97,7 @@ def clusters(table: Specimen) -> Measurement:
         features,
         fewer,
         "clusters" if len(fewer) >= SMALLEST_CLUSTER * n else "subgroup",
-        is_clear=len(features) > 2 or not (table.categories or table.floor),
+        is_clear=is_clear,
     )
 
 
@@ -131,14 +140,14 @@ def populations(table: Specimen) -> Measurement:
     together, shares, scatters = _angular_mixture(scores, rest, p, _start(scores), MIXTURE_STEPS)
     axes = np.linalg.eigh(scatters[0] - scatters[1]).eigenvectors[:, [0, -1]]
     sizes = np.abs(scores @ axes)
-    shift = np.linalg.norm(np.subtract(*(shares @ scores / (shares.sum(axis=1)[:, None] + TINY))))
+    shift = np.subtract(*(shares @ scores / (shares.sum(axis=1)[:, None] + TINY)))
     exclusion = -np.prod(unit_columns(sizes - sizes.mean(axis=0)), axis=1).sum()
     ratios = eigvalsh(*scatters)
-    is_exclusive = exclusion > EXCLUSIVE + EXCLUSIVE_PER_SHIFT * shift
+    is_exclusive = exclusion > EXCLUSIVE + EXCLUSIVE_PER_SHIFT * np.linalg.norm(shift @ axes)
     is_exclusive &= min(1 / ratios[0], ratios[-1]) > QUIET
     sizes = np.sqrt(fit.axes[0][: table.k])
     weakest = np.linalg.eigvalsh(scatters[:, :-1, :-1] * np.outer(sizes, sizes)).min()
-    is_clear = (is_exclusive or (weakest < ABSENT and shift < LEVEL)) and (
+    is_clear = (is_exclusive or (weakest < ABSENT and np.linalg.norm(shift) < LEVEL)) and (
         shares.mean(axis=1).min() > SMALLEST_CLUSTER
         and (together - alone) * len(scores) > LEAST_GAIN
     )
