@@ -85,6 +85,28 @@ def test_the_test_of_fit_rejects_too_few_factors(simulate):
     assert fit_factors(simulate(400, 12, 3), 2).fit_indices().p_value < 1e-6
 
 
+@pytest.mark.parametrize("standardize", [True, False])
+def test_a_near_total_gets_the_test_that_sees_it(simulate, standardize):
+    rows = simulate(300, 12, 2)
+    rows["total"] = rows.iloc[:, :5].sum(axis=1) + np.random.default_rng(0).normal(0, 0.2, 300)
+    fit, efficient = (
+        fit_factors(rows, 2, method=method, standardize=standardize) for method in ("mdfa", "ml")
+    )
+    found, expected = fit.fit_indices(rows), efficient.fit_indices(rows)
+    assert_allclose([found.rmsea, found.cfi], [expected.rmsea, expected.cfi], rtol=1e-3)
+    quadratic = fit.fit_indices(rows, statistic="residual")
+    assert found.rmsea > 2 * quadratic.rmsea
+    assert found.srmr == quadratic.srmr
+
+
+@pytest.mark.parametrize(("n_obs", "is_weak"), [(100, True), (5000, False)])
+def test_a_test_with_little_power_says_so(n_obs, is_weak):
+    rng = np.random.default_rng(0)
+    latent = rng.normal(size=(n_obs, 1)) + (0.3 if is_weak else 1) * rng.normal(size=(n_obs, 16))
+    indices = fit_factors(1.0 * (latent > np.linspace(-1, 1, 16)), 2).fit_indices()
+    assert any("little power" in note for note in indices.notes) == is_weak
+
+
 def test_indices_are_given_only_where_they_are_valid(simulate):
     rows = simulate(300, 9, 1)
     binary = Sample.from_rows((rows > 0).astype(int))

@@ -35,6 +35,21 @@ RMSEA_PROBABILITY = 0.9
 # Independent samples' matrices differ by sampling error. Ones that differ by less than this share
 # of it, which chance would bring about this rarely, share many rows.
 TOO_CLOSE, TOO_RARE = 0.6, 1e-6
+# The residual statistic is F to second order. It has failed where the likelihood's statistic is
+# this many times as large, and larger by this many of its standard deviations.
+UNDERSTATED, BEYOND_CHANCE = 1.5, 3.0
+# A scaled statistic below this share of its mean, with a lower tail this small, is scaled too far.
+OVERSCALED, LOWER_TAIL = 0.5, 1e-4
+LITTLE_POWER = Note(
+    Kind.ASSUMPTION,
+    "The statistic is far below what even a true model gives. The latent correlations are so "
+    "uncertain that the test has little power, and its good indices say little.",
+)
+BY_LIKELIHOOD = Note(
+    Kind.ASSUMPTION,
+    "All but SRMR are those of the ML fit. The residual statistic would understate the misfit, as "
+    "it does where some features are nearly collinear or a uniqueness would be negative.",
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -116,39 +131,74 @@ MULTIPLIERS: dict[str, Callable[[float, int, int], float]] = {
 def fit_indices(fit: FactorModel, data: Data | None, statistic: str | None) -> FitIndices:
     """Return the indices that are valid for this fit. See `FactorFit.fit_indices`."""
     sample, held_out = (None, False) if data is None else matched_sample(fit, data)
-    is_efficient = estimator_named(fit.method).is_likelihood
-    suits_loss = is_efficient and _is_of_rows(fit)
+    suits_loss = estimator_named(fit.method).is_likelihood and _is_of_rows(fit)
     if sample is not None and held_out:
         # New rows lie far from a fit with a small uniqueness, and the residuals' size is then well
         # above F. So it serves only where F fails.
         suits_loss = not any(note.kind is Kind.REPAIRED for note in sample.notes)
-    statistic = statistic or ("bartlett" if suits_loss else "residual")
-    look_up(MULTIPLIERS, statistic, "statistic")
+    chosen = statistic or ("bartlett" if suits_loss else "residual")
+    look_up(MULTIPLIERS, chosen, "statistic")
     with blas_threads_for(fit.root.size):
         if sample is not None and held_out:
-            return _on_held_out(fit, sample, statistic)
-        root, solution = unit_columns(fit.root.values), fit.standardized_solution
-        scalings = fit.scalings
-        if sample is not None and not (scalings and needs_rows(sample)):
-            scalings = row_scalings([fit], sample)[0] or scalings
-        found = FitIndices(_srmr(root, *solution[:2]), statistic, ())
-        if reason := no_test(fit, root, fit.dof) or _lacks_rows(fit, scalings):
-            return _without_test(found, reason)
-        cautions = {
-            "The test assumes complete, normal rows. fit.fit_indices(data) does not.": not (
-                scalings or unseen_pairs(fit)
-            ),
-            "A uniqueness is at its bound, so the test holds only roughly.": fit.heywood,
-            f"This statistic is too large for {fit.method}, as it is chi-square only at the ML "
-            'estimate. statistic="residual" is valid.': statistic != "residual"
-            and not is_efficient,
-            "A repaired matrix is nearly singular, which inflates this statistic and lowers TLI "
-            'and CFI. statistic="residual" is valid.': statistic != "residual"
-            and fit.has_note(Kind.REPAIRED),
-        }
-        notes = tuple(Note(Kind.ASSUMPTION, text) for text, applies in cautions.items() if applies)
-        found = replace(found, notes=notes)
-        return _with_test(found, fit, root, fit.dof, degrees_of_freedom(fit), scalings)
+            return _on_held_out(fit, sample, chosen)
+        found = _on_fitted(fit, sample, chosen)
+        if statistic or suits_loss or not (_is_of_rows(fit) and _understates(found, fit)):
+            return found
+        if not _understates(found, efficient := _by_likelihood(fit)):
+            return found
+        truer = _on_fitted(efficient, sample, "bartlett")
+    return replace(truer, srmr=found.srmr, notes=(BY_LIKELIHOOD, *truer.notes))
+
+
+def _on_fitted(fit: FactorModel, sample: Sample | None, statistic: str) -> FitIndices:
+    """Test the fitted correlations, with the scaling that their rows give, if any."""
+    from scipy.special import chdtr
+
+    root, solution = unit_columns(fit.root.values), fit.standardized_solution
+    scalings = fit.scalings
+    if sample is not None and not (scalings and needs_rows(sample)):
+        scalings = row_scalings([fit], sample)[0] or scalings
+    untested = FitIndices(_srmr(root, *solution[:2]), statistic, ())
+    if reason := no_test(fit, root, fit.dof) or _lacks_rows(fit, scalings):
+        return _without_test(untested, reason)
+    cautions = {
+        "The test assumes complete, normal rows. fit.fit_indices(data) does not.": not (
+            scalings or unseen_pairs(fit)
+        ),
+        "A uniqueness is at its bound, so the test holds only roughly.": fit.heywood,
+        f"This statistic is too large for {fit.method}, as it is chi-square only at the ML "
+        'estimate. statistic="residual" is valid.': statistic != "residual"
+        and not estimator_named(fit.method).is_likelihood,
+        "A repaired matrix is nearly singular, which inflates this statistic and lowers TLI "
+        'and CFI. statistic="residual" is valid.': statistic != "residual"
+        and fit.has_note(Kind.REPAIRED),
+    }
+    notes = tuple(Note(Kind.ASSUMPTION, text) for text, applies in cautions.items() if applies)
+    found = replace(untested, notes=notes)
+    found = _with_test(found, fit, root, fit.dof, degrees_of_freedom(fit), scalings)
+    is_low = fit.estimator == "polychoric" and found.chi_square < OVERSCALED * found.df
+    if is_low and chdtr(found.df, found.chi_square) < LOWER_TAIL:
+        return replace(found, notes=(*notes, LITTLE_POWER))
+    return found
+
+
+def _understates(found: FitIndices, fit: FactorModel) -> bool:
+    """Whether the residual statistic that was found is far below Bartlett's at this fit."""
+    if math.isnan(found.chi_square):
+        return False
+    root, implied = unit_columns(fit.root.values), fit.standardized_solution.covariance()
+    unscaled = found.chi_square * (1 if math.isnan(found.scaling) else found.scaling)
+    least = max(UNDERSTATED * unscaled, unscaled + BEYOND_CHANCE * math.sqrt(2 * found.df))
+    return bartlett_size(fit.dof, *fit.loadings.shape) * discrepancy(root.T @ root, implied) > least
+
+
+def _by_likelihood(fit: FactorModel) -> FactorModel:
+    """Return the unrotated ML fit of the same matrix."""
+    solution = estimator_named("ml")(fit.root.values, fit.k)
+    arrays = {name: getattr(solution, name) for name in ("loadings", "uniquenesses", "psi2")}
+    arrays["factor_correlation"] = np.eye(fit.k)
+    labelled = {name: getattr(fit, name).copy(data=values) for name, values in arrays.items()}
+    return replace(fit, method="ml", **labelled)
 
 
 def _is_of_rows(fit: FactorModel) -> bool:
