@@ -16,6 +16,7 @@ from spikefactor.posterior.targets.model_graph import ModelGraph
 
 ROWS = simulate_factor(80, simple_structure(7, 2, 0.7), random_seed=0).rows * np.arange(1, 8)
 SPARSE = ROWS.assign(x1=ROWS.x1.where(ROWS.x2 > 0))
+SHARES = sf.Sample.from_rows(ROWS.assign(x3=100 - ROWS.x1 - ROWS.x2))
 COVARIANCE = sf.Sample.from_covariance(ROWS.cov(), n_obs=80)
 BUILDERS = {
     "factor": partial(models.factor, ROWS),
@@ -95,6 +96,26 @@ def test_the_direct_density_is_the_graphs(name, k):
     assert value == pytest.approx(graphs + jacobian, abs=1e-4)
     numerical = approx_fprime(point, lambda at: joint(at)[0], 1e-7)
     np.testing.assert_allclose(gradient, numerical, atol=1e-3)
+
+
+@pytest.mark.parametrize("likelihood", ["gaussian", "student"])
+def test_features_with_a_constant_sum_get_a_proper_posterior(likelihood):
+    model = models.factor(SHARES, 3, likelihood=likelihood)
+    posterior = sf.sample_posterior(model, draws=300, chains=2, rotation=None)
+    assert "no maximum: x1, x2, x3" in posterior.attrs["notes"]
+    assert posterior.attrs["ess"] > 50
+    smallest = posterior["posterior"]["uniquenesses"].median(("chain", "draw"))[:3]
+    assert ((smallest > 5e-7) & (smallest < 3e-6)).all()
+    # A bound this large shows in the density, which must be the graph's.
+    pm.set_data({"noise_offset": np.full(7, 0.2)}, model)
+    joint, point, named = somewhere(model)
+    numerical = approx_fprime(point, lambda at: joint(at)[0], 1e-7)
+    np.testing.assert_allclose(joint(point)[1], numerical, atol=1e-3)
+    df = float(named.get("df", np.inf))
+    direct = joint._likelihood(named["raw_loadings"], named["noise"], df, point)[0]
+    jacobian = len(ROWS) * np.log(datum(model, "scale")).sum()
+    assert direct - jacobian == pytest.approx(likelihood_at(model, named))
+    assert "noise_offset" not in models.factor(SHARES, 1, likelihood=likelihood)
 
 
 def test_the_prior_gives_each_loading_the_variance_that_was_asked_for():

@@ -26,16 +26,3 @@ def test_a_density_far_from_normal_is_left_to_nuts():
         return -500 * (points**2).sum(axis=1), -1000 * points
 
     assert hamiltonian.hamiltonian_chains(narrow, 3, Effort(), np.random.default_rng(0)) is None
-
-
-def test_moves_on_a_normal_density_keep_the_exact_one():
-    def normal(points):
-        return -(points**2).sum(axis=1) / 2, -points
-
-    def exact(points):
-        return stats.skewnorm.logpdf(points, 0.5).sum(axis=1)
-
-    effort, rng = Effort(1000, 100, 16), np.random.default_rng(0)
-    points, statistics = hamiltonian.hamiltonian_chains(normal, 2, effort, rng, exact)
-    assert stats.kstest(points[:, ::10].ravel(), stats.skewnorm(0.5).cdf).pvalue > 0.01
-    assert np.allclose(statistics["logp"][0], exact(points[0]))

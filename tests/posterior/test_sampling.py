@@ -16,7 +16,10 @@ import spikefactor as sf
 from spikefactor import models
 from spikefactor.datasets import simple_structure, simulate_factor, simulate_spiked
 from spikefactor.posterior import health_of
-from spikefactor.posterior.diagnostics import Health
+from spikefactor.posterior.chains import convergence
+from spikefactor.posterior.chains.sampler import Sampler
+from spikefactor.posterior.cost import Effort
+from spikefactor.posterior.diagnostics import Health, diagnose
 from spikefactor.posterior.targets.exploratory_target import ExploratoryTarget
 
 SIMULATION = simulate_factor(
@@ -251,14 +254,17 @@ def test_rows_with_labels_of_several_levels_keep_them_as_text():
         assert posterior["outliers"]["obs"][1] == "(0, 'after')"
 
 
-def test_chains_that_struggle_at_a_zero_uniqueness_are_replaced():
-    pattern = [[0.7, 0.6, 0.7, 0.5, 0.6, 0.5], [0.7, 0.15, 0.1, 0, 0, -0.1]]
-    sample = simulate_factor(500, np.transpose(pattern), random_seed=0).rows
-    model = models.factor(sample, 2)
-    assert not health_of(sf.sample_posterior(model, repeat_seconds=0)).healthy
+def test_chains_that_fail_their_checks_are_replaced_by_longer_and_more_careful_ones(monkeypatch):
+    def diverging_if_short(draws, others, diverging):
+        return diagnose(draws, others, diverging | (diverging.shape[1] == 50))
+
+    monkeypatch.setattr(Sampler, "default_effort", lambda _: Effort(draws=50))
+    monkeypatch.setattr(convergence, "diagnose", diverging_if_short)
+    model = models.factor(ROWS, 2)
+    assert not health_of(sf.sample_posterior(model, repeat_seconds=0)).mixed
     repeated = sf.sample_posterior(model)
     assert health_of(repeated).healthy
-    assert "replaced" in repeated.attrs["notes"]
+    assert "draws with a target acceptance rate of 0.93" in repeated.attrs["notes"]
 
 
 def test_ctrl_c_raises_and_returns_no_partial_draws(monkeypatch):

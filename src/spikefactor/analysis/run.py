@@ -77,8 +77,9 @@ def analyze(
         default the first, and the next two where they take at most 6% and 2% of the time allowed.
     sampling_seconds
         About how much processor time the samplers may take. A posterior that would need more is
-        skipped. The time is estimated from the data's size, so the result is the same on every
-        machine. Zero skips them all, and the checks then take their replicates from the fit.
+        skipped, and a hard one takes only as many steps as fit. The time is counted in such steps,
+        so the result is the same on every machine. Zero skips them all, and the checks then take
+        their replicates from the fit.
     progressbar
         Whether to show progress on standard error, if that is a terminal.
     random_seed

@@ -33,7 +33,7 @@ from spikefactor.models.margins import (
 from spikefactor.models.observation import row_labels
 from spikefactor.models.priors import GAMMA_SHAPE, LOADING_DF, NOISE_SHARE, MatrixT, loading_scale
 from spikefactor.models.settings import Settings, datum, write_settings
-from spikefactor.models.starts import Start, rival_starts
+from spikefactor.models.starts import Start, likeliest_starts
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.linalg.gram import unit_columns
 from spikefactor.numerics.linalg.roots import short_root
@@ -117,7 +117,7 @@ def _starts(scores: Array, weights: Array, k: int, directions: Array | None) -> 
         return (Start(START_LOADING * directions, noise, float(weights.sum())),)
     root = short_root(unit_columns(scores * np.sqrt(weights)[:, None]))
     first = Start(*fit_ml(root, k)[:2], float(weights.sum()))
-    return first, *rival_starts(root, first)
+    return tuple(likeliest_starts(root, first))
 
 
 def _as_sample(scores: Array, sample: Sample) -> Sample:

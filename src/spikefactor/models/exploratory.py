@@ -9,12 +9,13 @@ import pytensor
 import pytensor.tensor as pt
 
 from spikefactor.errors import DataError, list_names, look_up
+from spikefactor.factor.estimators.ml import SMALLEST_UNIQUENESS
 from spikefactor.factor.fitting import untested_fit
 from spikefactor.factor.key import Key
 from spikefactor.factor.labels import PATTERN, factor_names
 from spikefactor.models.confirmatory.design import TOLERANCE, design_of
 from spikefactor.models.confirmatory.graph import confirmatory_model
-from spikefactor.models.gibbs.factor_draws import gibbs_sampler
+from spikefactor.models.gibbs.factor_draws import gibbs_sampler, thinned_gibbs_sampler
 from spikefactor.models.observation import LIKELIHOODS, observe, residual_shrinkage
 from spikefactor.models.priors import (
     EXCESS_DF_RATE,
@@ -23,9 +24,10 @@ from spikefactor.models.priors import (
     Priors,
     default_excess_df,
     default_priors,
+    prior_variances,
 )
 from spikefactor.models.settings import Settings, dimension, dimensions, open_model, write_settings
-from spikefactor.models.starts import Start, rival_starts
+from spikefactor.models.starts import Start, collinear_features, likeliest_starts
 from spikefactor.notes import Kind, Note
 from spikefactor.numerics.arrays import Array
 from spikefactor.rank.posterior.probability import rank_posterior
@@ -36,6 +38,11 @@ from spikefactor.suitability import require
 DEFAULT_PRIORS = Priors()
 # Factors are called surplus when k lies above the credible set of this mass.
 SURPLUS_CERTAINTY = 0.95
+BOUNDED = (
+    "The factors can reproduce these collinear features exactly, so the likelihood has no maximum: "
+    "{}. As in an ML fit, each uniqueness is kept above a millionth of its feature's variance. "
+    "Leave out one of each set that adds up, or the factors will describe those sums."
+)
 
 
 class Parameters(NamedTuple):
@@ -142,20 +149,29 @@ def _elliptical(
     if has_tails := likelihood == "student":
         require("student_t", sample)
         guide = with_estimator(sample, "student")
-    variances, starts = _starts(kind, guide, k, standardize, scale, has_tails)
+    variances, starts, collinear = _starts(kind, guide, k, standardize, scale, has_tails)
     scale = scale * residual_shrinkage(sample, likelihood)
+    least, variances = SMALLEST_UNIQUENESS * variances, prior_variances(priors, variances)
+    is_conjugate = kind == "factor" and not (priors.replaces or has_tails)
+    sampler, notes = gibbs_sampler(sample, k) if is_conjugate else None, surplus_notes(sample, k)
 
     with open_model(exploratory_coords(sample, k)) as model:
-        loadings, uniquenesses, df = add_parameters(kind, priors, variances, sample.dof, has_tails)
-        observe(sample, loadings, uniquenesses, location=guide.mean, scale=scale, df=df)
+        offset: Any = 0.0
+        # Gibbs steps keep every residual above rounding, and so need no bound.
+        if collinear and not sampler:
+            offset = pm.Data("noise_offset", least, dims=dimension("feature"))
+            names = [sample.features[j] for j in collinear]
+            notes.append(Note(Kind.DEPENDENT_COLUMNS, BOUNDED.format(list_names(names)), names))
+        loadings, noise, df = add_parameters(kind, priors, variances, sample.dof, has_tails, offset)
+        observe(sample, loadings, noise, location=guide.mean, scale=scale, df=df)
 
-    is_conjugate = kind == "factor" and not (priors.replaces or has_tails)
     settings = Settings(
         kind,
         likelihood,
         bool(standardize),
-        (*sample.notes, *surplus_notes(sample, k)),
-        sampler=gibbs_sampler(sample, k) if is_conjugate else None,
+        (*sample.notes, *notes),
+        sampler=sampler,
+        fallback=thinned_gibbs_sampler(sample, k) if is_conjugate and not collinear else None,
         starts=starts,
         has_default_priors=not priors.replaces,
         preprocessing=preprocessing_of(sample, standardize=standardize, location=guide.mean),
@@ -166,8 +182,8 @@ def _elliptical(
 
 def _starts(
     kind: str, guide: Sample, k: int, standardize: bool, scale: Array, has_tails: bool
-) -> tuple[Array, tuple[Start, ...]]:
-    """Return the features' variances and the likelihood's optima, in the model's units."""
+) -> tuple[Array, tuple[Start, ...], list[int]]:
+    """Return the variances and the optima in the model's units, and any `collinear_features`."""
     method = "ppca" if kind == "spiked" else "ml"
     fit = untested_fit(guide, k, method, standardize)
     ratio, excess_df = fit.scale.values / scale, 0.0
@@ -176,8 +192,11 @@ def _starts(
         excess_df = min(guide.df - 2, GAMMA_SHAPE / EXCESS_DF_RATE)
     loadings, noise = ratio[:, None] * fit.solution.loadings, ratio**2 * fit.solution.uniquenesses
     first = Start(loadings, noise, guide.dof, excess_df)
-    rivals = rival_starts(ratio * fit.root.values, first) if kind == "factor" else ()
-    return ratio**2 * (fit.communalities + fit.uniquenesses).values, (first, *rivals)
+    variances = ratio**2 * (fit.communalities + fit.uniquenesses).values
+    if kind != "factor":
+        return variances, (first,), []
+    starts = likeliest_starts(root := ratio * fit.root.values, first)
+    return variances, tuple(starts), collinear_features(root, starts)
 
 
 def exploratory_coords(sample: Sample, k: int) -> dict[str, Any]:
@@ -222,7 +241,7 @@ def add_parameters(
     loadings = reported("loadings", raw * inflation**0.5, pattern) if k else raw
     if kind != "spiked":
         return Parameters(
-            loadings, reported("uniquenesses", noise * inflation + offset, feature), df
+            loadings, reported("uniquenesses", (noise + offset) * inflation, feature), df
         )
     noise = reported("noise_variance", noise * inflation)
     model.add_coord(dimension("spike"), range(1, k + 1))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spikefactor.factor.estimators.ml import solve_ml
+from spikefactor.factor.estimators.ml import SMALLEST_UNIQUENESS, solve_ml
 from spikefactor.factor.rotation.rotations import rotate_loadings
 from spikefactor.models.kernels.axes import Axes, axes_of
 from spikefactor.models.kernels.densities import matrix_t
@@ -32,7 +32,7 @@ MOST_FEATURES = 1000
 class Start(NamedTuple):
     """Loadings and noise near a mode, the degrees of freedom behind them, and ν − 2.
 
-    `log_mass` estimates the mode's posterior mass, relative to that of the model's first start.
+    `log_mass` estimates the mode's posterior mass, on a log scale that a model's starts share.
     """
 
     loadings: Array
@@ -52,19 +52,19 @@ class Start(NamedTuple):
         return self.noise / (self.noise + column_squares(self.loadings.T))
 
 
-def rival_starts(root: Array, first: Start) -> list[Start]:
-    """Return the other optima that are nearly as likely as the first.
+def likeliest_starts(root: Array, first: Start) -> list[Start]:
+    """Return the optima that may hold some of the mass, the one with the most first.
 
-    They arise where the data have more than k factors, and the model may take any k of them. So
+    Several arise where the data have more than k factors, and the model may take any k of them. So
     each set of k of the rotated principal axes is a start. Random ones find what those miss.
     """
     (p, k), deviations = first.loadings.shape, np.sqrt(column_squares(root))
     if not k or p > max(first.dof, MOST_FEATURES):
-        return []
+        return [first]
     noise_scale = first.axes().noise_scale
     values, axes = principal_axes(root / noise_scale, min(k + FURTHER_FACTORS, *root.shape))
     if (count := np.count_nonzero(values[: axes.shape[1]] > noise_edge(p / first.dof))) <= k:
-        return []
+        return [first]
     loadings = axes[:, :count] * np.sqrt(values[:count]) * (noise_scale / deviations)[:, None]
     squares = rotate_loadings(loadings, "varimax").loadings ** 2
     tolerance = PRECISION / first.dof
@@ -78,7 +78,23 @@ def rival_starts(root: Array, first: Start) -> list[Start]:
         gain = first.dof * (best - optimum.loss) / 2
         if distance > DISTINCT and gain > -NEGLIGIBLE:
             found.append(start._replace(log_mass=gain + _prior_mass(start) - _prior_mass(first)))
-    return found[1:]
+    found.sort(key=lambda each: -each.log_mass)
+    return [each for each in found if each.log_mass > found[0].log_mass - 2 * NEGLIGIBLE]
+
+
+def collinear_features(root: Array, starts: list[Start]) -> list[int]:
+    """Return the features, if any, whose uniquenesses an optimum can take to zero without bound.
+
+    They are exactly collinear, and span no more dimensions than there are factors. The likelihood
+    then grows as a power of the uniquenesses that no gamma prior offsets.
+    """
+    for start in starts:
+        bounded = np.flatnonzero(start.noise_shares < 2 * SMALLEST_UNIQUENESS)
+        columns = root[:, bounded] / np.sqrt(column_squares(root[:, bounded]))
+        rank = np.linalg.matrix_rank(columns, 10 * SMALLEST_UNIQUENESS) if len(bounded) else 0
+        if rank < min(len(bounded), start.loadings.shape[1] + 1):
+            return bounded.tolist()
+    return []
 
 
 def _prior_mass(start: Start) -> float:

@@ -27,15 +27,29 @@ EIGEN_PRODUCTS = 5
 PATTERN_PRODUCTS = 5
 # NUTS takes about this many gradients a draw, times the fourth root of the number of parameters.
 GRADIENTS_PER_DRAW = 3.5
+# Beyond this many parameters, the products with a square matrix that whiten the posterior cost more
+# than they save. For one chain they are limited by memory, and take this long for each entry.
+MOST_WHITENED, WHITENING_SECONDS = 1500, 5e-10
+# nutpie's call of a gradient through Python.
+CALLBACK_SECONDS = 25e-6
+# NUTS doubles a path at most this often: as in PyMC, or less for a built-in model. Its coordinates
+# are well scaled, and longer paths would not mend what still slows it.
+DEEPEST, DEEPEST_BUILT_IN = 10, 7
 
 
 class Effort(NamedTuple):
-    """How long the chains run, and how carefully they step."""
+    """How long the chains run, how carefully they step, and how often NUTS may double a path."""
 
     draws: int = 1000
     tune: int = 300
     chains: int = 4
     target_accept: float = 0.8
+    maxdepth: int = DEEPEST
+
+    @property
+    def lengths(self) -> dict[str, int]:
+        """What a model's own sampler takes of these."""
+        return {"chains": self.chains, "draws": self.draws, "tune": self.tune}
 
 
 class Size(NamedTuple):
@@ -61,6 +75,12 @@ class Size(NamedTuple):
         by_transport = rows**2 * (3 * p + EIGEN_PRODUCTS * rows)
         products = by_transport if likelihood == "bures" else by_rows
         return CALL_SECONDS + PRODUCT_SECONDS * (products + PARAMETER_PRODUCTS * self.parameters)
+
+    def nuts_seconds(self, effort: Effort, steps: float) -> float:
+        """Estimate the processor time of a run of NUTS that takes this many steps for each draw."""
+        whitening = WHITENING_SECONDS * self.parameters**2 * (self.parameters <= MOST_WHITENED)
+        each = self.gradient_seconds() + CALLBACK_SECONDS + whitening
+        return effort.chains * (effort.tune + effort.draws) * steps * each
 
     def seconds(self, effort: Effort, *, by_surrogate: bool = False) -> float:
         """Estimate the processor time of a run. A surrogate reads the rows once for each draw."""

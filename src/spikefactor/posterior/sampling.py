@@ -51,6 +51,7 @@ def sample_posterior(
     chains: int | None = None,
     tune: int | None = None,
     target_accept: float = DEFAULT.target_accept,
+    max_treedepth: int | None = None,
     repeat_seconds: float = REPEAT_SECONDS,
     predictive_draws: int | None = None,
     progressbar: bool = True,
@@ -74,8 +75,10 @@ def sample_posterior(
     draws, chains, tune, target_accept
         The sampler's settings, by default four chains of 1,000 draws. Unless `draws` is given,
         chains that fail their checks are replaced by longer or more careful ones.
+    max_treedepth
+        How often NUTS may double a path. By default 10, or 7 for a model as it was built.
     repeat_seconds
-        The processor time that such repeats may take in all, as estimated from the model's size.
+        The processor time that repeats may take in all, as estimated from the model's size.
     predictive_draws
         How many draws of each chain get scores and a predicted table. By default 16 MB of them.
     progressbar
@@ -100,7 +103,7 @@ def sample_posterior(
     sampler = Sampler(model)
     settings, size = sampler.settings, sampler.size
     choice = choose_rotation(sampler, rotation, options)
-    effort = effort_of(sampler, draws, chains, tune, target_accept)
+    effort = effort_of(sampler, draws, chains, tune, target_accept, max_treedepth)
     sample = None if data is None else _own_rows(data, model)
     count = _predictive_count(sample, effort, predictive_draws)
 

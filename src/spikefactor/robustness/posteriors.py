@@ -16,6 +16,7 @@ from spikefactor.models.bootstrap.refitting import refit_seconds
 from spikefactor.models.gibbs.latent import sweep_seconds
 from spikefactor.models.settings import require_no_open_model
 from spikefactor.notes import Kind, Note
+from spikefactor.posterior.chains.convergence import spent_seconds
 from spikefactor.posterior.chains.sampler import Sampler
 from spikefactor.posterior.diagnostics import LENIENT_RHAT, health_of
 from spikefactor.posterior.sampling import sample_posterior
@@ -105,7 +106,7 @@ def sample_named(
     usual = sampler.default_effort()
     most = min(entry.draws, max(MOST_LOADINGS // sampler.size.parameters, LENGTHS[-1]))
     efforts = (usual._replace(draws=each, chains=CHAINS) for each in LENGTHS if each <= most)
-    if not (effort := next((it for it in efforts if sampler.seconds(it) <= seconds), None)):
+    if not (effort := next(filter(None, (sampler.within(it, seconds) for it in efforts)), None)):
         raise DataError(TOO_SLOW)
     with _without_warnings():
         posterior = sample_posterior(
@@ -113,10 +114,11 @@ def sample_named(
             rotation=fit.rotation,
             draws=effort.draws,
             chains=effort.chains,
+            max_treedepth=effort.maxdepth,
             progressbar=False,
             random_seed=seed,
         )
-    return posterior, sampler.seconds(effort)
+    return posterior, spent_seconds(sampler, effort, posterior["sample_stats"].dataset)
 
 
 @contextmanager

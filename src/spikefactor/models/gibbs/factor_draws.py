@@ -5,6 +5,8 @@ regression. So successive Gibbs draws are nearly independent, and each costs abo
 """
 
 from collections.abc import Iterator
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -39,6 +41,10 @@ SMALLEST_SINGLE_SHARE = 1e-3
 COSTLY_PATTERNS = 1_000_000
 # A step's time on one current core: a fixed part, and one for each multiplication.
 STEP_SECONDS, PRODUCT_SECONDS = 50e-6, 60e-12
+# The same for small matrices, when many steps are taken in one call, with a part for each factor.
+SMALL_STEP_SECONDS, FACTOR_SECONDS, SMALL_PRODUCT_SECONDS = 4e-6, 1.5e-6, 1.2e-9
+# NUTS does as well if n steps take longer than this. Of those, this many are kept as draws.
+LONGEST_CROSSING_SECONDS, DRAWS_PER_CROSSING, FEWEST_STEPS = 0.025, 8, 10
 
 
 def gibbs_sampler(sample: Sample, k: int) -> OwnSampler | None:
@@ -55,9 +61,22 @@ def gibbs_sampler(sample: Sample, k: int) -> OwnSampler | None:
     return sampler_of(_draw, seconds, p * k)
 
 
-def _draw(
-    model: pm.Model, start: Start, *, chains: int, draws: int, tune: int, rng: np.random.Generator
-) -> dict[str, Array]:
+def thinned_gibbs_sampler(sample: Sample, k: int) -> OwnSampler | None:
+    """Return the sampler for a small posterior that is far from normal, if it will beat NUTS.
+
+    Where a uniqueness is barely identified or almost zero, the posterior lies along a curved ridge,
+    on which NUTS crawls or diverges. Gibbs steps follow any curve, and cross it in about n steps.
+    """
+    p = sample.n_features
+    step = SMALL_STEP_SECONDS + k * (FACTOR_SECONDS + SMALL_PRODUCT_SECONDS * p * p)
+    if has_missing_values(sample) or step * sample.dof > LONGEST_CROSSING_SECONDS:
+        return None
+    steps = max(round(sample.dof / DRAWS_PER_CROSSING), FEWEST_STEPS)
+    return sampler_of(partial(_draw, steps=steps), steps * step, p * k)
+
+
+def _draw(model: pm.Model, start: Start, *, steps: int = 1, **run: Any) -> dict[str, Array]:
+    """Take `steps` for each draw. With one, there are many features, and they are `unshrunk`."""
     prior, data = prior_of(model), _data(model, start)
     standardize = read_settings(model).standardize
 
@@ -67,11 +86,12 @@ def _draw(
             yield from _with_missing_values(model, data, prior, state, rng)
         else:
             while True:
-                products = conjugate_steps(state, prior, data, 1, rng)
-                shown = unshrunk(state, prior, *products, data.coverage, standardize=standardize)
+                products = conjugate_steps(state, prior, data, steps, rng)
+                given = state, prior, *products, data.coverage
+                shown = unshrunk(*given, standardize=standardize) if steps == 1 else {}
                 yield _variables(state) | shown
 
-    variables = run_chains(chain, chains, draws, tune, rng)
+    variables = run_chains(chain, **run)
     same = {"loadings": "raw_loadings", "uniquenesses": "noise"}
     return variables | {name: variables[it] for name, it in same.items() if it in variables}
 

@@ -4,6 +4,7 @@ import logging
 from typing import NamedTuple
 
 import numpy as np
+import xarray as xr
 
 from spikefactor.arguments import proportion, whole_number
 from spikefactor.memory import require_memory
@@ -72,15 +73,18 @@ def effort_of(
     chains: int | None = None,
     tune: int | None = None,
     target_accept: float = Effort().target_accept,
+    max_treedepth: int | None = None,
 ) -> Effort:
     """Check the sampler's options, and refuse a run that would not fit in memory."""
     sampler.try_surrogate()
     default = sampler.default_effort()
+    depth = default.maxdepth if max_treedepth is None else max_treedepth
     effort = Effort(
         whole_number("draws", default.draws if draws is None else draws, FEWEST_DRAWS),
         default.tune if tune is None else whole_number("tune", tune, FEWEST_DRAWS),
         whole_number("chains", default.chains if chains is None else chains, 1),
         proportion("target_accept", target_accept),
+        whole_number("max_treedepth", depth, 1),
     )
     require_memory(
         COPIES * effort.chains * effort.draws * sampler.size.parameters,
@@ -113,7 +117,7 @@ def run_sampler(
         if health.divergences:
             rates = (rate for rate in CAREFUL_ACCEPTANCE if rate > effort.target_accept)
             effort = effort._replace(target_accept=next(rates, effort.target_accept))
-        spare_seconds -= sampler.seconds(effort) * _difficulty(sampler, modes)
+        spare_seconds -= spent_seconds(sampler, effort, modes[0].statistics)
         held = effort.chains * effort.draws * sampler.size.parameters
         if spare_seconds < 0 or held > MOST_REPEATED_ENTRIES:
             break
@@ -138,12 +142,14 @@ def _log_units(sampler: Sampler) -> float:
     return float(weights @ ~np.isnan(rows) @ np.log(datum(model, "scale")))
 
 
-def _difficulty(sampler: Sampler, modes: list[Chains]) -> float:
-    """Return how many times the usual number of steps a user's model took for each draw."""
-    if sampler.graph is None or "n_steps" not in modes[0].statistics:
-        return 1.0
-    steps = np.mean([each.statistics["n_steps"].mean() for each in modes])
-    return max(float(steps) / USUAL_STEPS, 1)
+def spent_seconds(sampler: Sampler, effort: Effort, statistics: xr.Dataset) -> float:
+    """Estimate the time of a run whose chains take as many steps as these did."""
+    usual = sampler.seconds(effort)
+    steps = float(statistics["n_steps"].mean()) if "depth" in statistics else 0.0
+    if sampler.graph:
+        return usual * max(steps / USUAL_STEPS, 1)
+    by_paths = "n_steps" in statistics and not steps
+    return usual + (0.0 if by_paths else sampler.fallback_seconds(effort, steps))
 
 
 def _health(sampler: Sampler, chains: Chains) -> Health:

@@ -27,9 +27,11 @@ type State = tuple[Array, Array, Array, Array]
 
 # A path's length in time is drawn between these, so that no direction returns to its start.
 SHORTEST, LONGEST = 1.3, 2.4
-# A density is left to NUTS if it needs shorter steps than this, or if some coordinate or its
-# size correlates more than this from one draw to the next.
-SHORTEST_STEP, STICKY = 0.15, 0.7
+# A density is left to NUTS if its paths need more steps than this on average, retries included, or
+# if some coordinate or its size correlates more than this from one draw to the next.
+MOST_STEPS, STICKY = 14, 0.7
+# Chains that start far out get the steps of this many more paths, down to this short, to settle.
+SETTLING, SHORTEST_STEP = 40, 0.05
 # A rejection here loses a whole path, which it does not in NUTS. So this share of them is allowed.
 REJECTIONS = 0.5
 # A path with less than this chance is tried again, in this many times the steps.
@@ -41,25 +43,17 @@ STATISTICS = "logp", "energy", "acceptance_rate", "n_steps", "step_size", "diver
 
 @np.errstate(all="ignore")
 def hamiltonian_chains(
-    density: Density,
-    size: int,
-    effort: Effort,
-    rng: np.random.Generator,
-    exact: Callable[[Array], Array] | None = None,
+    density: Density, size: int, effort: Effort, rng: np.random.Generator
 ) -> tuple[Array, xr.Dataset] | None:
     """Return points and ArviZ's `sample_stats`, or None if the density is too far from normal.
 
     The chains start more widely spread than the density is. While tuning, the step follows the
     acceptance rate, and the normal's centre the mean of z + ∇log p(z), which is that of z.
-
-    If the density only approximates an `exact` one, each move must pass a second test on the
-    ratio of the two, which makes the draws exact (delayed acceptance: Christen and Fox 2005).
     """
     point = rng.uniform(-2, 2, (effort.chains, size))
     value, gradient = density(point)
-    gap = exact(point) - value if exact else np.zeros(effort.chains)
     wanted = 1 - REJECTIONS * (1 - effort.target_accept)
-    longest_step, centre, records = 0.5, np.zeros(size), []
+    longest_step, centre, records, steps = 0.5, np.zeros(size), [], 0.0
     for iteration in range(effort.tune + effort.draws):
         duration = rng.uniform(SHORTEST, LONGEST)
         count = int(duration / longest_step) + 1
@@ -75,24 +69,20 @@ def hamiltonian_chains(
             is_taken[again] = rng.random(len(again)) < odds
             for each, retried in zip(end, finer, strict=True):
                 each[again] = retried
-        if exact:
-            new_gap = exact(end[0]) - end[2]
-            is_taken &= rng.random(effort.chains) < np.exp(new_gap - gap)
-            gap = np.where(is_taken, new_gap, gap)
+        steps += count * (1 + (FINER + 1) * len(again) / effort.chains)
+        if steps > MOST_STEPS * (iteration + SETTLING):
+            return None
         point, gradient = np.where(is_taken[:, None], end[::3], start[::3])
         value = np.where(is_taken, end[2], value)
         if iteration < effort.tune:
             gain = (iteration + 10) ** -0.6
             longest_step *= math.exp(2 * gain * (chance.mean() - wanted))
-            longest_step = min(longest_step, LONGEST)
+            longest_step = min(max(longest_step, SHORTEST_STEP), LONGEST)
             centre = centre + gain * (np.mean(point + gradient, axis=0) - centre)
-            if not longest_step > SHORTEST_STEP:
-                return None
         elif ratio.min() < -DIVERGENT:
             return None
         else:
-            steps = count, duration / count
-            records.append((point, value + gap, _energy(start), chance, *steps, False))
+            records.append((point, value, _energy(start), chance, count, duration / count, False))
     points, *columns = map(np.array, zip(*records, strict=True))
     if max(_autocorrelation(points), _autocorrelation(np.abs(points - centre))) > STICKY:
         return None

@@ -14,8 +14,8 @@ from spikefactor.models.starts import Start
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.threads import blas_threads_for
 from spikefactor.posterior.chains.surrogate import Surrogate
-from spikefactor.posterior.chains.target_chains import draw_chains
-from spikefactor.posterior.cost import Effort, size_of
+from spikefactor.posterior.chains.target_chains import FarFromNormalError, draw_chains
+from spikefactor.posterior.cost import DEEPEST_BUILT_IN, Effort, size_of
 from spikefactor.posterior.draws import Draws, stacked
 from spikefactor.posterior.targets.confirmatory_target import ConfirmatoryTarget
 from spikefactor.posterior.targets.exploratory_target import ExploratoryTarget
@@ -32,6 +32,8 @@ PROGRESS_FROM_SECONDS = 10.0
 VISITED = 0.01
 # A model whose scales are unknown is tuned this many times as long.
 LONGER_TUNING = 2
+# NUTS is no more than a random walk unless it may double a path this often.
+SHALLOWEST = 3
 
 
 class Chains(NamedTuple):
@@ -72,6 +74,7 @@ class Sampler:
         self.model, self.settings, self.size = model, read_settings(model), size_of(model)
         unchanged, own = is_unchanged(model), None if nuts else self.settings.sampler
         self.own = own if own and (unchanged or own.takes_changes) else None
+        self._fallback = self.settings.fallback if unchanged and not (nuts or own) else None
         self.graph: ModelGraph | None = None
         self.symmetries: list[Symmetry] = []
         self._modes: list[_Mode] = []
@@ -106,14 +109,32 @@ class Sampler:
         """Return the effort that usually passes the checks."""
         if self.own:
             return Effort(self.own.draws, self.own.tune, self.own.chains)
-        return Effort(tune=Effort().tune * (LONGER_TUNING if self.graph else 1))
+        if self.graph:
+            return Effort(tune=LONGER_TUNING * Effort().tune)
+        return Effort(maxdepth=DEEPEST_BUILT_IN)
 
     def seconds(self, effort: Effort) -> float:
         """Estimate the processor time of a run."""
         if self.own:
-            return self.own.seconds(chains=effort.chains, draws=effort.draws, tune=effort.tune)
+            return self._runs() * self.own.seconds(**effort.lengths)
         each = [self.size.seconds(effort, by_surrogate=bool(it.surrogate)) for it in self._modes]
-        return sum(each) or self.size.seconds(effort)
+        return sum(each) or self._runs() * self.size.seconds(effort)
+
+    def fallback_seconds(self, effort: Effort, steps: float) -> float:
+        """Estimate what the fallback adds to that, or else NUTS with this many steps for a draw."""
+        if self._fallback:
+            return self._runs() * self._fallback.seconds(**effort.lengths)
+        return 0.0 if self.own else self._runs() * self.size.nuts_seconds(effort, steps)
+
+    def within(self, effort: Effort, seconds: float) -> Effort | None:
+        """Cut NUTS's paths so that even its longest run fits in this time, or return None."""
+        left = seconds - self.seconds(effort)
+        depths = range(effort.maxdepth, SHALLOWEST - 1, -1)
+        fitting = (it for it in depths if self.fallback_seconds(effort, 2**it - 1) <= left)
+        return next((effort._replace(maxdepth=it) for it in fitting), None)
+
+    def _runs(self) -> int:
+        return len(self._modes or self.settings.starts) or 1
 
     def run(self, effort: Effort, rng: np.random.Generator, *, progressbar: bool) -> list[Chains]:
         """Draw a set of chains in each mode that the chains of the others do not reach."""
@@ -125,7 +146,11 @@ class Sampler:
             for at, mode in enumerate(self._modes):
                 if visits[at] > VISITED:
                     continue
-                chains = self._run(mode, effort, rng, progressbar)
+                try:
+                    chains = self._run(mode, effort, rng, progressbar)
+                except FarFromNormalError:
+                    self.own, self._fallback, self._modes = self._fallback, None, []
+                    return self.run(effort, rng, progressbar=progressbar)
                 visited = _visits(chains.draws, shares)
                 if not found or visited.argmax() == at:
                     found.append(chains)
@@ -178,15 +203,11 @@ class Sampler:
     def _run(self, mode: _Mode, effort: Effort, rng: np.random.Generator, progress: bool) -> Chains:
         if (target := mode.target) is None:
             return self._run_own(mode.start, effort, rng)
-        points, statistics = draw_chains(
-            target,
-            mode.centre,
-            effort,
-            rng,
-            is_slow=self.size.gradient_seconds() > PARALLEL_FROM_SECONDS,
-            progress=progress and self.size.seconds(effort) > PROGRESS_FROM_SECONDS,
-            surrogate=mode.surrogate,
-        )
+        is_slow = self.size.gradient_seconds() > PARALLEL_FROM_SECONDS
+        progress = progress and self.size.seconds(effort) > PROGRESS_FROM_SECONDS
+        options = {"is_slow": is_slow, "progress": progress, "has_fallback": bool(self._fallback)}
+        found = mode.surrogate.draw(effort, rng) if mode.surrogate else None
+        points, statistics = found or draw_chains(target, mode.centre, effort, rng, **options)
         arrays = target.variables(points.reshape(-1, target.size))
         if self.graph:
             arrays = matched(self.graph, self.symmetries, arrays)
@@ -197,9 +218,8 @@ class Sampler:
 
     def _run_own(self, start: Start | None, effort: Effort, rng: np.random.Generator) -> Chains:
         assert self.own is not None
-        lengths = {"chains": effort.chains, "draws": effort.draws, "tune": effort.tune}
         empty = xr.Dataset(coords={"chain": range(effort.chains), "draw": range(effort.draws)})
-        arrays = self.own.draw(self.model, start, rng=rng, **lengths)
+        arrays = self.own.draw(self.model, start, rng=rng, **effort.lengths)
         variables = self.labelled(arrays, empty)
         for name, own in UNSHRUNK.items():
             if own in arrays:

@@ -11,14 +11,8 @@ import xarray as xr
 
 from spikefactor.numerics.arrays import Array
 from spikefactor.posterior.chains.hamiltonian import hamiltonian_chains
-from spikefactor.posterior.chains.surrogate import Surrogate
-from spikefactor.posterior.chains.whitening import (
-    MOST_WHITENED,
-    MOST_WHITENED_FOR_NUTS,
-    Whitening,
-    from_curvature,
-)
-from spikefactor.posterior.cost import Effort
+from spikefactor.posterior.chains.whitening import Whitened, Whitening, at_mode
+from spikefactor.posterior.cost import MOST_WHITENED, Effort
 from spikefactor.posterior.targets.graph_target import GraphTarget
 from spikefactor.posterior.targets.target import Target
 
@@ -26,6 +20,10 @@ from spikefactor.posterior.targets.target import Target
 SPREAD, UNSCALED_SPREAD = 2.0, 0.1
 # A density without a mode is first explored by these chains.
 PILOT = Effort(draws=32, tune=150)
+
+
+class FarFromNormalError(Exception):
+    """The posterior is left to the caller's own fallback."""
 
 
 def draw_chains(
@@ -36,20 +34,15 @@ def draw_chains(
     *,
     is_slow: bool,
     progress: bool,
-    surrogate: Surrogate | None = None,
+    has_fallback: bool = False,
 ) -> tuple[Array, xr.Dataset]:
     """Return points over chains and draws, and their statistics.
 
     The posterior is whitened at the mode near `start`. If that makes it nearly normal, it is
-    sampled by paths of fixed length, and otherwise by NUTS. Threads take turns at the interpreter,
-    so the chains run in parallel only if the gradient `is_slow` or needs no Python.
-
-    The paths follow a `surrogate` if there is one. If its error is negligible, so may NUTS.
+    sampled by paths of fixed length, and otherwise by NUTS, unless the caller `has_fallback`.
+    Threads take turns at the interpreter, so the chains run in parallel only if the gradient
+    `is_slow` or needs no Python.
     """
-    if surrogate and surrogate.is_close:
-        drawn = draw_chains(surrogate, surrogate.centre, effort, rng, is_slow=False, progress=False)
-        if surrogate.stands_in_at(drawn[0]):
-            return drawn
     cores = min(effort.chains, os.cpu_count() or 1)
     nuts = partial(
         _nuts,
@@ -64,15 +57,16 @@ def draw_chains(
         pilot, _ = nuts(Whitening(), _among(scattered), PILOT, progress_bar=False)
         return nuts(Whitening(), _among(target.in_one_labelling(pilot)), effort)
     if target.size <= MOST_WHITENED:
-        guide, exact = (surrogate, surrogate.exact_values) if surrogate else (target, None)
-        whitening = from_curvature(guide, surrogate.centre if surrogate else target.climb(start))
+        whitening = at_mode(target, start)
         if suits := whitening.suits(target):
             with ThreadPoolExecutor(cores) as pool:
                 mapping = pool.map if is_slow else map
-                found = _by_paths(guide, whitening, effort, rng, mapping, exact)
-            if found:
-                return found
-        if target.size <= MOST_WHITENED_FOR_NUTS and (suits or target.is_scaled):
+                density = partial(Whitened(target, whitening).stacked, mapping=mapping)
+                if found := hamiltonian_chains(density, target.size, effort, rng):
+                    return whitening(found[0]), found[1]
+        if has_fallback:
+            raise FarFromNormalError
+        if suits or target.is_scaled:
             return nuts(whitening, _around(0 * start, SPREAD), effort)
     around = _around(start, SPREAD if target.is_scaled else UNSCALED_SPREAD)
     return nuts(Whitening(), around, effort)
@@ -84,23 +78,6 @@ def _around(middle: Array, spread: float) -> Callable[[int], Array]:
 
 def _among(points: Array) -> Callable[[int], Array]:
     return lambda seed: points[seed % len(points)].copy()
-
-
-def _by_paths(
-    target: Target,
-    whitening: Whitening,
-    effort: Effort,
-    rng: np.random.Generator,
-    mapping: Any,
-    exact: Callable[..., Array] | None,
-) -> tuple[Array, xr.Dataset] | None:
-    def whitened(white: Array) -> tuple[Array, Array]:
-        values, gradients = target.stacked(whitening(white), mapping)
-        return values, gradients @ whitening.root.T
-
-    judge = exact and (lambda white: exact(whitening(white), mapping))
-    found = hamiltonian_chains(whitened, target.size, effort, rng, judge)
-    return found and (whitening(found[0]), found[1])
 
 
 def _nuts(
@@ -118,7 +95,7 @@ def _nuts(
     import nutpie
 
     running = nutpie.sample(
-        target.for_nutpie(*whitening, start),
+        target.for_nutpie(whitening.centre, whitening.root, start),
         blocking=False,
         save_warmup=False,
         **effort._asdict(),
@@ -127,7 +104,7 @@ def _nuts(
     )
     try:
         trace = running.wait()
-    except KeyboardInterrupt:
+    except BaseException:
         running.cancel()
         raise
     found = trace["sample_stats"].to_dataset()

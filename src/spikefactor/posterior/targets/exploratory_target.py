@@ -1,7 +1,8 @@
 """The log-posterior of an exploratory model as it was built, with no graph to compile."""
 
 import math
-from typing import Any
+from copy import copy
+from typing import Any, Self
 
 import numpy as np
 import pymc as pm
@@ -15,12 +16,13 @@ from spikefactor.models.kernels.axes import (
     unfold,
 )
 from spikefactor.models.kernels.densities import matrix_t
-from spikefactor.models.kernels.statistics import Statistics
 from spikefactor.models.observation import kernel_data
 from spikefactor.models.priors import EXCESS_DF_RATE, GAMMA_SHAPE, LOADING_DF
 from spikefactor.models.settings import datum, read_settings
 from spikefactor.models.starts import Start
 from spikefactor.numerics.arrays import Array
+from spikefactor.numerics.student_t import row_weights
+from spikefactor.numerics.woodbury import ObservedRows
 from spikefactor.posterior.targets.target import Target
 
 
@@ -52,13 +54,13 @@ class ExploratoryTarget(Target):
         settings = read_settings(model)
         self._kind, self._heavy = settings.kind, settings.likelihood == "student"
         self._data = data = {each.name: datum(model, each.name) for each in model.data_vars}
+        self._offset = data.get("noise_offset", 0.0)
         self._shape = p, k = start.loadings.shape
         self._axes, self._no_mean, self._no_correlation = start.axes(), np.zeros((0, p)), np.eye(0)
         potential: tuple[Any, tuple[str, ...]] = settings.potential or (None, ())
         self._kernel, names = potential
-        self._arguments = tuple(data[name] for name in names) or tuple(kernel_data(model))
-        if not (self._kernel or self._heavy):
-            self.statistics = (Statistics(*self._arguments),)
+        self._arguments, self._start = tuple(data[name] for name in names), start
+        self.statistics, self.has_tails = () if names else (kernel_data(model),), self._heavy
         self._mean = _Mean(start, data["mean_spread"] / data["scale"]) if "mean" in model else None
         self._constant = log_volume(self._axes) + (self._mean.constant if self._mean else 0)
 
@@ -100,15 +102,26 @@ class ExploratoryTarget(Target):
         if self._kernel:
             return *self._kernel(loadings, noise, *self._arguments), 0.0
         mean = self._mean(point[self._end :])[None] if self._mean else self._no_mean
-        [rows] = self.statistics or [self._arguments]
+        noise, df = noise + self._offset, df if self.has_tails else math.inf
         terms, by_loadings, by_noise, by_mean, _, by_df = self.terms(
-            loadings, noise, mean, self._no_correlation, df, *rows
+            loadings, noise, mean, self._no_correlation, df, *self.statistics[0]
         )
         if self._mean is None:
             return terms.sum(), by_loadings, by_noise, by_df
         by_prior = -mean[0] / self._mean.spread**2
         by_point = self._mean.pull_back(by_mean[0] + by_prior)
         return terms.sum() + mean[0] @ by_prior / 2, by_loadings, by_noise, by_df, by_point
+
+    def completed(self) -> Self | None:
+        """Give each Student-t row its weight at the start, as a step of EM does."""
+        if not self.has_tails:
+            return super().completed()
+        [rows], start, other = self.statistics, self._start, copy(self)
+        seen = ObservedRows(np.where(rows.patterns[rows.pattern_of], rows.values, np.nan))
+        distances = seen.given(start.loadings, self._axes.noise_scale**2)[2]
+        weights = rows.weights * row_weights(distances, seen.sizes, start.excess_df + 2)
+        other.statistics, other.has_tails = (rows._replace(weights=weights),), False
+        return other.completed()
 
     def variables(self, points: Array) -> dict[str, Array]:
         """Return the model's free and derived variables at each row of `points`."""
@@ -119,6 +132,7 @@ class ExploratoryTarget(Target):
             values[at] = positives(point[self._split : self._end], *self._gammas)[0]
         noise = values[:, : self._noise_count]
         named = {"raw_loadings": loadings, "noise": noise}
+        noise = noise + self._offset
         if self._mean:
             shifts = self._data["scale"] * self._mean(points[:, self._end :])
             named["mean"] = self._data["location"] + shifts
@@ -127,7 +141,6 @@ class ExploratoryTarget(Target):
             inflation = 1 + 2 / values[:, -1:]
             loadings, noise = loadings * np.sqrt(inflation)[..., None], noise * inflation
         if self._kind != "spiked":
-            uniquenesses = noise + self._data.get("noise_offset", 0)
-            return named | {"loadings": loadings, "uniquenesses": uniquenesses}
+            return named | {"loadings": loadings, "uniquenesses": noise}
         named |= {"noise": named["noise"][:, 0], "noise_variance": noise[:, 0]}
         return named | {"loadings": loadings, "spikes": np.linalg.svdvals(loadings) ** 2 + noise}

@@ -14,7 +14,7 @@ from spikefactor.models.distributions import FactorNormalRV
 from spikefactor.models.kernels.axes import coordinate_count, log_volume, unfold
 from spikefactor.models.kernels.internals import NativeDensity, with_data_fixed
 from spikefactor.models.kernels.ops import UNCOMPILED, unfolded
-from spikefactor.models.starts import DISTINCT, NEGLIGIBLE, Start, rival_starts
+from spikefactor.models.starts import DISTINCT, NEGLIGIBLE, Start, likeliest_starts
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.linalg.spectra import largest_identified_k
 from spikefactor.posterior.targets.model_graph import ModelGraph, Variables
@@ -142,5 +142,4 @@ def starts_from_rows(graph: ModelGraph, symmetry: Symmetry, ratio: Array) -> lis
     if not root.any(axis=0).all():
         return []
     root = np.linalg.qr(root, mode="r")
-    first = Start(*fit_ml(root, k)[:2], dof)
-    return [first, *rival_starts(root, first)]
+    return likeliest_starts(root, Start(*fit_ml(root, k)[:2], dof))

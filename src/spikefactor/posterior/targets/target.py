@@ -15,18 +15,21 @@ from spikefactor.numerics.arrays import Array
 
 # The search for a mode ends after this many steps, or on a slope this slight.
 SEARCH_STEPS, LEVEL = 500, 0.01
-# Complete rows save enough of a gradient's time where they are this many times fewer.
-FEWER_ROWS = 4
+# A pattern of missing values costs a gradient as much as the first number of rows. Complete rows
+# save enough to matter where they cost the second number of times less.
+ROWS_PER_PATTERN, SAVING = 4, 16
 
 
 class Target(ABC):
-    """The log-density of a point of `size` numbers. If it `is_scaled`, each has an sd near one.
+    """The log-density of a point of `size` numbers. If it `is_scaled`, they have about these `sds`.
 
-    A built-in Gaussian model reads the `statistics` of each group's rows, through `terms`.
+    A built-in model reads the `statistics` of each group's rows through `terms`, and `has_tails`
+    if those are Student-t.
     """
 
     size: int
-    is_scaled = True
+    is_scaled, has_tails = True, False
+    sds: Array | float = 1.0
     statistics: tuple[Statistics, ...] = ()
     terms: Callable[..., Any] = staticmethod(row_terms)
 
@@ -44,9 +47,9 @@ class Target(ABC):
         return np.array(values), np.array(gradients)
 
     def completed(self) -> Self | None:
-        """Return the same model of complete rows that are like its own, if that is far cheaper."""
-        shapes = [each.values.shape for each in self.statistics]
-        if sum(rows - FEWER_ROWS * (p + 1) for rows, p in shapes) <= 0:
+        """Return the model of complete Gaussian rows that are like its own, if far cheaper."""
+        cost = sum(len(it.values) + ROWS_PER_PATTERN * len(it.patterns) for it in self.statistics)
+        if cost <= SAVING * sum(each.values.shape[1] + 1 for each in self.statistics):
             return None
         other = copy(self)
         other.statistics = tuple(each.completed() for each in self.statistics)
