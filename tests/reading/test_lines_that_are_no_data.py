@@ -382,3 +382,10 @@ def test_a_repeated_large_row_is_no_total():
     table = pd.DataFrame(np.random.default_rng(1).uniform(0, 0.1, (40, 8)))
     table.iloc[2::4] = table.iloc[3::4] = np.random.default_rng(2).integers(1e4, 1e7, (10, 8))
     assert not rows_without_data(table.assign(place=np.repeat([*"abcdefghij"], 4)), [])[0].any()
+
+
+def test_sorted_subtotals_may_have_fewer_places_than_their_rows():
+    table = pd.DataFrame(np.random.default_rng(3).gamma(4, size=(200, 10))).round(4)
+    sums = table.groupby(table.index // 40).sum().round(1)
+    whole = pd.concat([table, sums], ignore_index=True).sample(frac=1, random_state=0)
+    assert_array_equal(rows_without_data(whole, [])[0], whole.index >= 200)

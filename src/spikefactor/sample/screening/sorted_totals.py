@@ -74,7 +74,8 @@ def _log_odds(rows: Array, chosen: np.ndarray, levels: int) -> float:
     errors, scatter = np.abs(np.ones(len(rows)) @ terms), np.sqrt(column_squares(terms))
     if (errors > SLIGHT * scatter).any():
         return 0
-    unit = 10 ** -decimal_places(rows[:MOST_ROWS]).max(axis=0) + UNITS[-1] * scatter
+    # Totals may be printed to fewer places than their rows.
+    unit = 10 ** -decimal_places(rows[chosen][:MOST_ROWS]).max(axis=0) + UNITS[-1] * scatter
     if (errors > unit * np.sqrt(len(rows))).any() or (
         np.abs(~chosen @ rows) <= unit + errors
     ).all():
