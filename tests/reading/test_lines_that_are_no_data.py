@@ -316,6 +316,18 @@ def test_a_table_without_a_header_is_known_by_its_rows(read, form):
     assert read(HEADLESS[form], table=1).n_obs == 10
 
 
+@pytest.mark.parametrize("above", ["\n", "Derived\n"])
+@pytest.mark.parametrize("index", [True, False])
+@pytest.mark.parametrize(
+    "derived", [RETURNS.corr(), RETURNS.cov(), (RETURNS - RETURNS.mean()) / RETURNS.std()]
+)
+def test_a_table_computed_from_the_first_is_not_pooled_with_it(read, derived, index, above):
+    text = RETURNS.to_csv(index=index) + above + without_header(derived.round(2), index=index)
+    with pytest.raises(DataError, match="2 tables"):
+        read(text)
+    assert_allclose(read(text, table=0).rows, RETURNS)
+
+
 def test_a_panel_and_a_series_with_holidays_are_one_table(read):
     firms = {"a": MONTHLY[:80], "b": MONTHLY[60:], "c": MONTHLY}
     panel = pd.concat([table.assign(firm=firm) for firm, table in firms.items()])

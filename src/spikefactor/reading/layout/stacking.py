@@ -9,12 +9,15 @@ import pandas as pd
 
 from spikefactor.sample.frames import MOSTLY, loose_numbers
 from spikefactor.sample.screening.first_rows import DATE, FEWEST_BELOW, MOST_COLUMNS, NEARLY_ALL
+from spikefactor.sample.screening.square_matrix import is_square_matrix
 from spikefactor.sample.table import FEWEST_ROWS
 
 # Shorter labels, such as 1, 2 and 3, may number the rows of each group of one table.
 SHORTEST_LABEL = 4
 # Two parts of one column seldom differ so many times in size.
 UNLIKE = 4
+# A column and its standardised copy correlate this much, even if that was rounded.
+COPIED = 0.99
 
 
 def table_starts(frame: pd.DataFrame, labels: Sequence[str], breaks: Collection[int]) -> list[int]:
@@ -31,6 +34,7 @@ def table_starts(frame: pd.DataFrame, labels: Sequence[str], breaks: Collection[
         is_filled = {part.iloc[:, -1].notna().mean() for part in (above, below)}
         if is_filled == {0, 1} or _are_unlike(above, below, is_dated=is_dated):
             starts.append(below.index[0])
+    starts += [run.index[0] for run in runs[1:] if _is_derived(runs[0], run)]
     starts = sorted({0, *starts})
     if len(starts) > 1:
         is_steady = frame.eq(frame.shift()).mean() > NEARLY_ALL
@@ -58,6 +62,18 @@ def _where_labels_restart(labels: Sequence[str], rows: Collection[int]) -> list[
                 starts, seen = [*starts, row], {}
         seen.setdefault(label, row)
     return starts[1:]
+
+
+def _is_derived(first: pd.DataFrame, later: pd.DataFrame) -> bool:
+    """Whether rows are a matrix of the first ones' correlations, or those rows in other units."""
+    if len(later) < FEWEST_ROWS or (len(later) != len(first) and len(later) > later.shape[1]):
+        return False
+    numbers = pd.DataFrame(loose_numbers(later)).dropna(axis=1, how="all")
+    if len(later) == len(first) >= FEWEST_BELOW:
+        with np.errstate(all="ignore"):
+            correlations = numbers.corrwith(pd.DataFrame(loose_numbers(first))).dropna()
+        return bool((correlations > COPIED).mean() > MOSTLY)
+    return is_square_matrix(numbers.to_numpy()) and bool((numbers % 1 > 0).any(axis=None))
 
 
 def _are_unlike(above: pd.DataFrame, below: pd.DataFrame, *, is_dated: bool) -> bool:
