@@ -32,8 +32,11 @@ def residual_squares(root: Array, loadings: Array) -> Array:
     return squares - np.vecdot(signed.T, stacked.T) ** 2
 
 
-def scaled_gram(root: Array, scales: Array) -> Array:
-    """Return R diag(scales)² Rᵀ, with no copy of R and no work for a scale of zero."""
+def scaled_gram(root: Array, scales: Array, *, rough: bool = False) -> Array:
+    """Return R diag(scales)² Rᵀ, with no copy of R and no work for a scale of zero.
+
+    If `rough`, a large matrix is multiplied in single precision, which takes half the time.
+    """
     rows = len(root)
     if root.shape[1] <= (width := max(ENTRIES_AT_ONCE // rows, rows)):
         block: Array = root * scales
@@ -46,6 +49,7 @@ def scaled_gram(root: Array, scales: Array) -> Array:
         else:
             block = root[:, columns]
             block *= scales[columns]
+        block = block.astype(np.float32) if rough else block
         gram += block @ block.T
     return gram
 

@@ -25,6 +25,8 @@ NOISELESS, LEAST_NOISE = 1e-9, 1e-7
 LARGE, LEADING_SHARE = 500, 0.2
 # A large W is only rescaled, and not decomposed again, for a step that is even to within this.
 SHORT_STEP = 0.02
+# Single precision is enough for a large W whose first eigenvalue is at most this times its last.
+WELL_CONDITIONED = 1e4
 # Newton's step moves no log variance further than this.
 LONGEST_STEP = 1.5
 # A dimension needs this many rows, since one that one or two rows hold is none.
@@ -115,11 +117,11 @@ class Noise:
     def _pooled(self, variances: Array) -> Array:
         return np.full(self.p, variances.mean())
 
-    def whiten(self, log_noise: Array) -> Whitened:
-        """Decompose W."""
+    def whiten(self, log_noise: Array, *, rough: bool = False) -> Whitened:
+        """Decompose W. If `rough`, a wide one is formed in single precision."""
         scale = np.exp(-log_noise / 2)
         if self._covariance is None:
-            matrix = scaled_gram(self.root, scale * np.sqrt(self.size / self.p))
+            matrix = scaled_gram(self.root, scale * np.sqrt(self.size / self.p), rough=rough)
         else:
             matrix = self._covariance * scale
             matrix *= scale[:, None]
@@ -135,7 +137,8 @@ class Noise:
     def moved(self, whitened: Whitened, step: Array) -> Whitened:
         """Return W after a step in log Ψ²."""
         if not self.is_large or step.std() > SHORT_STEP:
-            return self.whiten(whitened.log_noise + step)
+            rough = self.is_large and whitened.values[0] < WELL_CONDITIONED * whitened.values[-1]
+            return self.whiten(whitened.log_noise + step, rough=rough)
         log_noise, log_volume, values, vectors = whitened
         even = float(step.mean())
         return Whitened(
