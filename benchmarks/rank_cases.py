@@ -1,15 +1,17 @@
 """The named data sets on which the second stage of `rank_posterior` is fitted and judged.
 
 Each function yields cases from a fixed seed. A case's `source` is the instrument, field or family
-that it comes from, and cross-validation holds out whole instruments and fields.
+that it comes from, and cross-validation holds out whole instruments and fields. Sources whose names
+agree up to a comma or a full stop share their people or items, and are held out together.
 """
 
 import json
 from functools import partial
-from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import rank_public
+from rank_public import Case
 from real_data import real_data
 
 import spikefactor as sf
@@ -34,20 +36,12 @@ KEYED_BY_NAME = ("Big Five", "UPPS", "ICAR")
 # Sets of scales drawn from an instrument of one, two or more scales, their sizes, and their rows.
 SETS = (4, 10, 24)
 MOST_SCALES, FEWEST_ITEMS, SET_ROWS = 8, 3, (250, 500, 1000, 2000)
+# A long questionnaire has this many scales or more. The NEO PI-R has this many facets.
+LONG, FACETS = 5, 30
 ROW_SUBSAMPLES, COLUMN_SPLITS, WIDE = 4, 3, 300
 FEW_COLUMNS, MOST_THINNING = (20, 25, 50, 100, 200, 400), 20
-FEW_ROWS = (20, 36)
+FEW_ROWS, SMALL_STUDIES = (20, 36), 16
 UNEVEN_SETS, REPLICATES = 18, 50
-
-
-class Case(NamedTuple):
-    """A data set whose accepted counts run from `low` to `high`."""
-
-    name: str
-    source: str
-    data: Any
-    low: int
-    high: int
 
 
 def instruments(folder):
@@ -67,22 +61,60 @@ def classic(folder):
         yield Case(name, name, data, min(accepted), max(accepted))
 
 
-def sets_of_scales(folder):
-    keyed, rng = list(instruments(folder)), np.random.default_rng(0)
+def _keyed(folder):
+    """Yield the folder's instruments, and the classic item sets, with their scales' items."""
+    yield from instruments(folder)
     for case in classic(folder):
         if case.name in KEYED_BY_NAME:
             columns = case.data.columns
-            keyed.append(
-                (case, list(columns.groupby(columns.str.extract("([A-Za-z]+)")[0]).values()))
-            )
+            yield case, list(columns.groupby(columns.str.extract("([A-Za-z]+)")[0]).values())
+
+
+def sets_of_scales(folder):
+    return _sets_of(_keyed(folder))
+
+
+def public_whole(_):
+    return (case for case, _ in rank_public.instruments() if not case.name.endswith("battery"))
+
+
+def public_sets(_):
+    return _sets_of(rank_public.instruments())
+
+
+def public_matrices(_):
+    return rank_public.matrices()
+
+
+def public_fields(_):
+    return rank_public.fields()
+
+
+def _sets_of(keyed):
+    rng = np.random.default_rng(0)
     for case, scales in keyed:
         yield from random_sets(case, scales, SETS[min(len(scales), len(SETS)) - 1], rng)
 
 
-def random_sets(case, scales, count, rng):
+def many_scales(folder):
+    """Yield sets of five or more scales, from each instrument that has more than five."""
+    rng, keyed = np.random.default_rng(9), [*instruments(folder), *rank_public.instruments()]
+    for case, scales in [*keyed, _facets(keyed)]:
+        if len(scales) > LONG:
+            yield from random_sets(case, scales, SETS[-1], rng, fewest=LONG)
+
+
+def _facets(keyed):
+    """Return the NEO PI-R as its facets, whose items take turns."""
+    table = next(case.data for case, _ in keyed if case.name == "neo_pi_r")
+    name, scales = "neo_pi_r, facets", [table.columns[j::FACETS] for j in range(FACETS)]
+    return Case(name, name, table, FACETS, FACETS), scales
+
+
+def random_sets(case, scales, count, rng, fewest=1):
     """Yield some of an instrument's whole scales on some of its rows, at most `count` times."""
     for draw in range(count):
-        k = int(rng.integers(min(len(scales), MOST_SCALES))) + 1
+        k = int(rng.integers(fewest - 1, min(len(scales), MOST_SCALES))) + 1
         items = [item for j in rng.choice(len(scales), k, replace=False) for item in scales[j]]
         rows = rng.permutation(len(case.data))[: rng.choice(SET_ROWS)]
         low, high = (case.low, case.high) if k == len(scales) else (k, k)
@@ -158,7 +190,7 @@ def _is_fair(count, case):
 def field_columns(folder):
     """Yield a few of each field's columns, which hold from two dimensions to those of the whole."""
     rng = np.random.default_rng(6)
-    for case in fields(folder):
+    for case in [*fields(folder), *public_fields(folder)]:
         for count in (count for count in FEW_COLUMNS if _is_fair(count, case)):
             for draw in range(COLUMN_SPLITS):
                 table = case.data.sample(count, axis=1, random_state=rng)
@@ -168,11 +200,12 @@ def field_columns(folder):
 def field_few_rows(folder):
     """Yield small studies from the tables that are wide, which hold at most what the whole does."""
     rng = np.random.default_rng(8)
-    for case in fields(folder):
+    for case in [*fields(folder), *public_fields(folder)]:
         n_obs, p = case.data.shape
-        for draw in range(2 * ROW_SUBSAMPLES if p > n_obs else 0):
-            table = case.data.sample(rng.integers(*FEW_ROWS), random_state=rng)
-            table = table.sample(rng.integers(p // 5, p), axis=1, random_state=rng)
+        for draw in range(SMALL_STUDIES if p > n_obs else 0):
+            table = case.data.sample(min(rng.integers(*FEW_ROWS), n_obs), random_state=rng)
+            count = round(np.exp(rng.uniform(np.log(WIDE), np.log(p))))
+            table = table.sample(count, axis=1, random_state=rng)
             yield case._replace(name=f"{case.name} {draw}", data=table, low=2)
 
 
@@ -195,6 +228,13 @@ def _near_the_limit(rng):
     return sf.datasets.simulate_spiked(n_obs, p, spikes, random_seed=rng)
 
 
+def _crowded(rng):
+    """Draw strong spikes that take from half to all of the dimensions that are identified."""
+    p, n_obs = rng.integers(16, 70), round(10 ** rng.uniform(3, 4))
+    spikes = rng.uniform(5, 40, round(rng.uniform(0.5, 1) * largest_identified_k(p)))
+    return sf.datasets.simulate_spiked(n_obs, p, spikes, random_seed=rng)
+
+
 def extremes(_):
     """Yield the families' designs at sizes and strengths that the families do not reach."""
     spiked, survey = FAMILIES["unequal_noise"], FAMILIES["minor_factors"]
@@ -210,6 +250,7 @@ def extremes(_):
         "few rows": partial(spiked, n_obs=(24, 40), n_features=(500, 4000), spikes=(4, 20)),
         "one scale": partial(survey, n_obs=(1000, 50_000), factors=(1, 1), items=(8, 14)),
         "many scales": partial(survey, n_obs=(800, 4000), factors=(8, 25), items=(4, 7)),
+        "crowded": _crowded,
     }
     return _simulated(designs, 4)
 
@@ -218,11 +259,16 @@ def extremes(_):
 KINDS = {
     whole: 0.5,
     sets_of_scales: 1.5,
+    public_whole: 0.5,
+    public_sets: 1.5,
+    public_matrices: 0.3,
+    many_scales: 1.0,
     uneven_scales: 0.75,
     matrices: 0.5,
     repeated: 0.3,
     classic: 0.5,
     fields: 1.0,
+    public_fields: 1.0,
     field_rows: 0.5,
     field_halves: 0.5,
     field_columns: 0.75,

@@ -1,7 +1,8 @@
 """Refit every fitted number of `rank_posterior`, and judge it on sources that the fit has not seen.
 
-The data sets are named in rank_cases.py. Measuring them takes a few minutes and running the peers
-a few more, so `--cache` keeps both. Empty that folder after a change to the source.
+The data sets are named in rank_cases.py. rank_public.py lists the packages that some come from.
+Measuring them takes about ten minutes and running the peers three more, so `--cache` keeps both.
+Empty that folder after a change to the source.
 """
 
 import argparse
@@ -11,13 +12,19 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from rank_cases import KINDS, fields, whole
+from rank_cases import KINDS, LONG, fields, public_fields, whole
 from scipy.optimize import brentq
 from timing import print_table
 
 import spikefactor as sf
 from spikefactor.rank.posterior.detectable import detect
-from spikefactor.rank.posterior.keeping import FITTED, SCORED, Coefficients, marginals
+from spikefactor.rank.posterior.keeping import (
+    FITTED,
+    SCORED,
+    Coefficients,
+    marginals,
+    reading_shares,
+)
 from spikefactor.rank.posterior.level_measures import measure
 from spikefactor.rank.posterior.probability import smallest_set
 from spikefactor.sample import as_sample
@@ -29,9 +36,8 @@ MISLABELLED = 1e-4
 PRIOR_SD = 20.0
 # The fit ends when a step gains less log likelihood than this.
 SETTLED = 1e-3
-# Long questionnaires are rare among the cases, so each counts this many times.
-LONG, LONG_WEIGHT = 5, 2.0
-QUESTIONNAIRES = ["whole", "sets_of_scales"]
+WHOLE, SETS = ["whole", "public_whole"], ["sets_of_scales", "public_sets"]
+QUESTIONNAIRES = [*WHOLE, *SETS, "many_scales"]
 SIMULATED = ["families", "extremes"]
 PEERS = ["ega", "ega_louvain", "map", "parallel", "empirical_kaiser"]
 
@@ -76,8 +82,7 @@ def load(arguments):
             measures.append(each)
     cases, width = pd.DataFrame(rows), max(len(each.detectable) for each in measures)
     cases["weight"] /= cases.groupby(["kind", "source"])["name"].transform("size")
-    cases["is_long"] = cases["kind"].isin(QUESTIONNAIRES) & (cases["low"] >= LONG)
-    cases.loc[cases["is_long"], "weight"] *= LONG_WEIGHT
+    cases["is_field"] = cases["kind"].str.contains("field")
 
     def stacked(*each):
         return np.array(
@@ -98,8 +103,15 @@ def take(measures, chosen):
     return by_field(lambda field: field[np.asarray(chosen)], measures)
 
 
-def log_right(cases, chances):
-    """Return the log probability that k lies in each case's accepted range."""
+def log_right(cases, measures, by):
+    """Return the log probability that k lies in each case's accepted range.
+
+    A field's range is wide enough to hold m by luck. Its data are known not to be clean, so the
+    clean reading gets no credit for that.
+    """
+    chances = marginals(measures, by)[0]
+    lucky = (cases["is_field"].values * (1 - measures.nothing))[:, None]
+    chances[:, 1:] -= lucky * reading_shares(measures, by)[0] * measures.detectable
     counts = np.arange(chances.shape[1])
     accepted = (counts >= cases[["low"]].values) & (counts <= cases[["high"]].values)
     return np.log(np.vecdot(chances, accepted) + MISLABELLED)
@@ -110,7 +122,7 @@ def fit(cases, measures, start):
     weights, values, steps = cases["weight"].values, np.array(start), 1e-5 * np.eye(len(start))
 
     def each(values):
-        return log_right(cases, marginals(measures, Coefficients(*values))[0])
+        return log_right(cases, measures, Coefficients(*values))
 
     def height(values):
         return weights @ each(values) - values @ values / PRIOR_SD**2 / 2
@@ -136,10 +148,11 @@ def cross_validated(cases, measures, start):
     A few dozen instruments, beside tidy simulations, make a fit too sure of the next instrument.
     At this share, held-out questionnaires are right as often as is stated.
     """
-    units = cases["source"].mask(cases["kind"].isin(SIMULATED), cases["name"])
+    studies = cases["source"].str.split("[,.]").str[0]
+    units = studies.mask(cases["kind"].isin(SIMULATED), cases["name"])
     folds = [units.factorize()[0] % FOLDS == fold for fold in range(FOLDS)]
     fits = [fit(cases[~held], take(measures, ~held), start) for held in folds]
-    weights = cases["weight"] * cases["kind"].isin([*QUESTIONNAIRES, "uneven_scales"])
+    calibrating = cases["kind"].isin([*WHOLE, *SETS, "uneven_scales"])
 
     def predicted(share):
         chances = np.zeros((len(cases), measures.detectable.shape[1] + 1))
@@ -149,7 +162,7 @@ def cross_validated(cases, measures, start):
 
     def excess(share):
         found = judged(cases, predicted(share))
-        return weights @ (found["stated"] - found["right"])
+        return (found["stated"] - found["right"])[calibrating].mean()
 
     share = brentq(excess, 0.3, 3, xtol=0.01)
     return predicted(share), share
@@ -189,19 +202,33 @@ def against(cases, counts, label):
             yield {"data": label, "peer": peer} | row | {"ratio": ours / theirs}
 
 
+def groups_of(cases):
+    """Return the cases of each kind, and the questionnaires pooled."""
+    kind, is_long = cases["kind"], cases["low"] >= LONG
+    pooled = {
+        "all whole": kind.isin(WHOLE),
+        "all sets": kind.isin(SETS),
+        "long, from the folder": is_long & kind.isin([WHOLE[0], SETS[0]]),
+        "long, public": is_long & kind.isin([WHOLE[1], SETS[1]]),
+        "all long": is_long & kind.isin(QUESTIONNAIRES),
+    }
+    return dict(list(cases.groupby("kind", sort=False))) | {
+        name: cases[chosen] for name, chosen in pooled.items()
+    }
+
+
 def print_peers(cases, arguments):
     counts = pd.concat(
         pd.DataFrame(cached(peers_counts, kind, arguments), cases.index[cases["kind"] == name])
         for kind in KINDS
         if (name := kind.__name__) in QUESTIONNAIRES
     )
-    of_kind = dict(list(cases.groupby("kind")))
+    groups = groups_of(cases)
     published = pd.read_csv(arguments.data / "questionnaires/peers.csv", index_col="id")
-    published = published.loc[of_kind["whole"]["name"]].set_axis(of_kind["whole"].index)
-    rows = [*against(of_kind["whole"], published.add_suffix(" (R)"), "whole")]
-    for label in QUESTIONNAIRES:
-        rows += against(of_kind[label], counts, label)
-    rows += against(cases[cases["is_long"]], counts[["ega", "ega_louvain"]], "five scales or more")
+    published = published.loc[groups["whole"]["name"]].set_axis(groups["whole"].index)
+    rows = [*against(groups["whole"], published.add_suffix(" (R)"), "whole")]
+    for label, group in groups.items():
+        rows += against(group, counts, label)
     print_table(rows, title="Beside the peers")
 
 
@@ -225,8 +252,8 @@ def held_out_advantage(case, k):
 
 
 def print_fields(cases, arguments):
-    found = cases[cases["kind"].isin(["fields", "whole"])].set_index("name")
-    for case in [*fields(arguments.data), *whole(arguments.data)]:
+    found = cases[cases["kind"].isin(["fields", "public_fields", *WHOLE])].set_index("name")
+    for case in [each for kind in (fields, public_fields, whole) for each in kind(arguments.data)]:
         found.loc[case.name, "held-out gain"] = held_out_advantage(case, int(found["k"][case.name]))
     found["set"] = found["set"].map(lambda each: " ".join(map(str, sorted(each))))
     print_table(
@@ -252,9 +279,7 @@ if __name__ == "__main__":
     )
     print_table(both.round(2).rename_axis("coefficient"), title=f"Coefficients, at {share:.2f}")
     cases = judged(cases, chances)
-    groups = dict(list(cases.groupby("kind", sort=False)))
-    groups["whole and sets"] = cases[cases["kind"].isin(QUESTIONNAIRES)]
-    rows = [{"data": name} | calibration(each) for name, each in groups.items()]
+    rows = [{"data": name} | calibration(each) for name, each in groups_of(cases).items()]
     print_table(rows, title="Cross-validated by source")
     print_peers(cases, arguments)
     print_fields(cases, arguments)

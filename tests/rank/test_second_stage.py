@@ -13,7 +13,7 @@ from spikefactor.rank.posterior import noise
 from spikefactor.rank.posterior.detectable import detect
 from spikefactor.rank.posterior.keeping import joint_distribution, marginals
 from spikefactor.rank.posterior.level_measures import measure
-from spikefactor.rank.posterior.scale_structure import EVEN, scale_structure
+from spikefactor.rank.posterior.scale_structure import CLEAR_MARGIN, EVEN, scale_structure
 from spikefactor.report.methods_paragraph import of_preparation
 from spikefactor.sklearn import FactorAnalysis
 from spikefactor.studies.families import FAMILIES
@@ -71,22 +71,34 @@ def test_a_weight_of_zero_rules_out_both_counts():
 
 
 def test_the_measures_of_two_equal_blocks_have_their_closed_forms():
-    found = scale_structure(0.5 * np.kron(np.eye(2), np.ones((4, 4))) + 0.5 * np.eye(8), 2)
-    np.testing.assert_allclose(
-        found.eigenvalue_ratio, [0, np.sqrt(2) * np.log(2.5 / 0.5)], atol=1e-9
-    )
+    found = scale_structure(0.5 * np.kron(np.eye(2), np.ones((4, 4))) + 0.5 * np.eye(8), 800, 2)
+    # As one scale, the lesser eigenvalues are 2.5 and six of 0.5, and the edge of noise is 1.1².
+    np.testing.assert_allclose(found.facets, [np.sqrt(np.log(2.5 / (5.5 / 7) / 1.1**2)), 0])
+    assert found.discrimination[1] == pytest.approx(CLEAR_MARGIN)
     np.testing.assert_allclose(found.modularity, [0, 0.5], atol=1e-9)
-    np.testing.assert_allclose(found.cohesion, 1)
     np.testing.assert_allclose(found.imbalance, [0, np.log(EVEN) * np.log(2)])
     np.testing.assert_allclose(found.pairs[1], 2 * 0.5**4, atol=1e-6)
     np.testing.assert_allclose(found.narrowness[1], 0.5, atol=1e-6)
 
 
-def test_a_scale_that_is_split_loses_modularity_and_cohesion():
+def test_discrimination_compares_correlations_with_sums_of_items():
+    own, other, lengths = 0.5, 0.35, np.array([4, 5])
+    scale, signs = np.repeat([0, 1], lengths), np.random.default_rng(0).choice([-1, 1], 9)
+    matrix = np.where(scale[:, None] == scale, own, other) + (1 - own) * np.eye(9)
+
+    def with_sum(correlation, items):
+        return items * correlation / np.sqrt(items + items * (items - 1) * own)
+
+    margins = with_sum(own, lengths - 1) - with_sum(other, lengths[::-1])
+    found = scale_structure(matrix * np.outer(signs, signs), 500, 2)
+    assert found.discrimination[1] == pytest.approx(margins[scale].mean())
+
+
+def test_joined_scales_have_facets_and_split_ones_do_not_discriminate():
     pattern = simple_structure(15, 3, np.linspace(0.5, 0.8, 15))
-    found = scale_structure(simulate_factor(10, pattern).truth.covariance, 5)
-    assert found.modularity.argmax() == found.eigenvalue_ratio.argmax() == 2
-    assert found.cohesion[2] == 1 > found.cohesion[3]
+    found = scale_structure(simulate_factor(10, pattern).truth.covariance, 300, 5)
+    assert found.modularity.argmax() == found.discrimination.argmax() == 2
+    assert found.facets[:2].min() > 0.5 > found.facets[2:].max()
 
 
 def test_a_few_features_with_much_misfit_do_not_jump_to_the_identified_limit():
@@ -109,14 +121,17 @@ def test_many_correlated_scales_do_not_collapse():
     assert rank.k == 20 < rank.k_detectable
 
 
-def test_misfit_widens_the_posterior():
-    pattern = simple_structure(20, 4, 0.5)
+@pytest.mark.parametrize(
+    ("lengths", "sharp", "wide"), [([5, 5, 5, 5], 0.99, 0.97), ([7, 6, 4, 3], 0.85, 0.6)]
+)
+def test_misfit_widens_the_posterior(lengths, sharp, wide):
+    pattern = 0.5 * np.repeat(np.eye(4), lengths, axis=0)
     clean, messy = (
         [sf.rank_posterior(with_minor_factors(pattern, 1500, seed, size)) for seed in range(4)]
         for size in (0, 0.2)
     )
-    assert min(rank.probability[4] for rank in clean) > 0.95
-    assert np.mean([rank.probability.max() for rank in messy]) < 0.85
+    assert min(rank.probability[4] for rank in clean) > sharp
+    assert np.mean([rank.probability.max() for rank in messy]) < wide
 
 
 @pytest.mark.parametrize("seed", [0, 1, 2, 18, 25, 30])
@@ -254,3 +269,40 @@ def test_tied_axes_are_kept_together_beside_a_faint_one():
     rows = rng.standard_normal((8, 3000))[np.arange(24) % 8] + 1.3 * rng.standard_normal((24, 3000))
     rows += np.outer(rng.standard_normal(24), 0.2 * rng.standard_normal(3000))
     assert both(sf.rank_posterior(rows * rng.uniform(0.7, 1.3, (24, 1)))) == (7, 8)
+
+
+def test_fading_dimensions_in_few_rows_give_a_steady_count():
+    spikes = 1 + 200 / np.arange(1, 60) ** 1.2
+    tables = (simulate_spiked(30, 600, spikes, random_seed=seed).rows for seed in range(8))
+    kept, detectable = np.transpose([both(sf.rank_posterior(rows)) for rows in tables])
+    assert np.ptp(kept) <= 1 < 4 < np.ptp(detectable)
+
+
+def test_dimensions_that_use_up_the_rows_are_no_evidence_of_clean_data():
+    spikes = np.geomspace(400, 200, 8)
+    exact = []
+    for n_obs in (30, 240):
+        sample = sf.Sample.from_rows(simulate_spiked(n_obs, 600, spikes, random_seed=0).rows)
+        exact.append(measure(sample, detect(sample, equal_noise=False)).exact[7])
+    assert exact[0] < 0.2 < 0.8 < exact[1]
+
+
+def test_even_lengths_count_for_nothing_among_codes_and_measurements():
+    rows = simulate_factor(400, simple_structure(10, 5, 0.7), random_seed=0).rows.to_numpy()
+    items, is_code = np.digitize(rows, [-1, 0, 1]).astype(float), np.arange(10) % 2 == 0
+    imbalances = []
+    for table in (rows, items, np.where(is_code, items, rows)):
+        sample = sf.Sample.from_rows(table).prepared()
+        imbalances.append(measure(sample, detect(sample, equal_noise=False)).structure.imbalance[4])
+    even = np.log(EVEN) * np.log(5)
+    np.testing.assert_allclose(imbalances, [even, even, 0])
+
+
+@pytest.mark.parametrize("strength", [0.3, 3, 3000])
+def test_single_precision_leaves_the_evidence_of_a_large_table(strength, monkeypatch):
+    spikes = 1 + 120 * strength * 0.7 ** np.arange(12)
+    sample = sf.Sample.from_rows(simulate_spiked(120, 1200, spikes, random_seed=0).rows)
+    monkeypatch.setattr(noise, "LARGE", 100)
+    rough = sf.rank_posterior(sample).probability_detectable
+    monkeypatch.setattr(noise, "WELL_CONDITIONED", 0)
+    np.testing.assert_allclose(rough, sf.rank_posterior(sample).probability_detectable, atol=1e-3)

@@ -27,33 +27,33 @@ ROUNDING = 1e-12
 class Coefficients(NamedTuple):
     """The fitted numbers. docs/choosing-k.md shows where each enters."""
 
-    # The log weight of k scales, for each unit of each measure. `SCORED` names these.
-    eigenvalue_ratio: float = 1.53
-    salience: float = 5.49
-    pairs: float = -1.15
-    modularity: float = 5.75
-    cohesion: float = 6.83
-    imbalance: float = -1.21
-    gain: float = 0.15
+    # The score of k scales, for each unit of each measure. `SCORED` names these.
+    discrimination: float = 27.1
+    facets: float = -5.42
+    modularity: float = 5.4
+    imbalance: float = -1.65
+    pairs: float = -1.27
+    gain: float = 0.12
+    # The power of P(m ≥ k) in their weight. Real scales may differ by too little to be detected.
+    detection: float = 0.19
     # The threshold on the log gain has a logistic distribution with this centre and this steepness.
-    threshold: float = -2.92
-    steepness: float = 4.61
+    threshold: float = -2.95
+    steepness: float = 3.78
     # The log odds of the scales against the clean reading, and what each sign adds to them.
-    scales: float = -5.93
-    scales_items: float = 11.9
-    scales_misfit: float = 12.8
-    scales_faintness: float = 5.26
-    scales_narrowness: float = 14.9
-    scales_modularity: float = 10.6
-    scales_salience: float = 1.47
+    scales: float = -10.8
+    scales_items: float = 17.7
+    scales_misfit: float = 8.95
+    scales_faintness: float = 4.0
+    scales_narrowness: float = 10.9
+    scales_score: float = 1.03
     # The same for the axes.
-    axes: float = -11.8
-    axes_fading: float = 3.35
-    axes_tails: float = 5.87
+    axes: float = -7.26
+    axes_fading: float = 2.14
+    axes_tails: float = 3.55
 
 
 FITTED = Coefficients()
-SCORED = ("eigenvalue_ratio", "salience", "pairs", "modularity", "cohesion", "imbalance", "gain")
+SCORED = ("discrimination", "facets", "modularity", "imbalance", "pairs", "gain")
 
 
 def marginals(
@@ -65,7 +65,7 @@ def marginals(
     """
     detectable = measures.detectable
     scales, detectable_by_scales = _as_scales(measures, by)
-    clean_share, scales_share, axes_share = _shares(measures, by, minor_odds)
+    clean_share, scales_share, axes_share = reading_shares(measures, by, minor_odds)
     kept = clean_share * detectable + scales_share * scales + axes_share * _as_axes(measures, by)
     detectable = detectable + scales_share * (detectable_by_scales - detectable)
     nothing = np.asarray(measures.nothing)[..., None]
@@ -104,16 +104,20 @@ def joint_distribution(
     return np.pad(lift, (0, size - len(lift)), "edge"), keeping
 
 
-def _as_scales(measures: Measures, by: Coefficients) -> tuple[Array, Array]:
-    """Return P(k) and P(m), where P(k, m) is proportional to P(m) times the weight of k ≤ m."""
+def _scores(measures: Measures, by: Coefficients) -> Array:
+    """Return how much each count looks like scales. Counts beyond the search score −∞."""
     values = measures.structure._asdict() | {"gain": measures.gain}
     scores = sum(getattr(by, name) * values[name] for name in SCORED)
-    scores *= np.asarray(measures.sureness)[..., None]
-    reach = _at_least(measures.detectable)
-    scores = np.where(reach > 0, scores, -np.inf)
-    weights = np.exp(scores - scores.max(axis=-1, keepdims=True))
-    weights /= np.sum(weights * reach, axis=-1, keepdims=True)
-    return weights * reach, measures.detectable * weights.cumsum(axis=-1)
+    return np.where(_at_least(measures.detectable) > 0, scores, -np.inf)
+
+
+def _as_scales(measures: Measures, by: Coefficients) -> tuple[Array, Array]:
+    """Return P(k) by the weights of k scales, and P(m) if m given k is the first stage's m ≥ k."""
+    reach = _at_least(measures.detectable).clip(np.finfo(float).tiny)
+    scores = _scores(measures, by) * np.asarray(measures.sureness)[..., None]
+    scores += by.detection * np.log(reach)
+    kept = np.exp(scores - np.logaddexp.reduce(scores, axis=-1, keepdims=True))
+    return kept, measures.detectable * (kept / reach).cumsum(axis=-1)
 
 
 def _as_axes(measures: Measures, by: Coefficients) -> Array:
@@ -123,19 +127,17 @@ def _as_axes(measures: Measures, by: Coefficients) -> Array:
     return -np.diff(at_least, append=0) / at_least[..., :1]
 
 
-def _shares(measures: Measures, by: Coefficients, minor_odds: float) -> Array:
+def reading_shares(measures: Measures, by: Coefficients, minor_odds: float = 1.0) -> Array:
     """Return the probabilities of the clean, scales and axes readings."""
-    detectable, structure = measures.detectable, measures.structure
-    best_salience = np.maximum.accumulate(structure.salience, axis=-1)
+    detectable = measures.detectable
     misfit = 1 - np.vecdot(detectable, measures.exact)
     for_scales = (
         by.scales
         + by.scales_items * measures.are_items
         + by.scales_misfit * misfit
         + by.scales_faintness * np.vecdot(detectable, measures.faintness)
-        + by.scales_narrowness * np.vecdot(detectable, structure.narrowness)
-        + by.scales_modularity * structure.modularity.max(axis=-1)
-        + by.scales_salience * np.vecdot(detectable, best_salience)
+        + by.scales_narrowness * np.vecdot(detectable, measures.structure.narrowness)
+        + by.scales_score * _scores(measures, by).max(axis=-1)
     )
     # Dimensions fade out if they span many sizes and end in misfit or near the detection limit.
     ends_low = misfit + np.vecdot(detectable, np.exp(measures.faintness))

@@ -8,9 +8,10 @@ from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.linalg.roots import as_correlation
 from spikefactor.rank.posterior.carry_over import expected_errors
 from spikefactor.rank.posterior.detectable import Detection
-from spikefactor.rank.posterior.noise import Noise
+from spikefactor.rank.posterior.noise import ROWS_EACH, Noise
 from spikefactor.rank.posterior.scale_structure import ScaleStructure, scale_structure
 from spikefactor.sample import Sample, has_bounded_items
+from spikefactor.sample.core import table_of
 from spikefactor.sample.decisions.bounded_items import MOST_ITEMS
 
 # A gain below this share of its sampling error, or a negative one, is as good as none.
@@ -31,8 +32,8 @@ class Measures(NamedTuple):
     nothing, detectable
         The first stage's P(m = 0), and its P(m | m > 0).
     exact
-        The probability that m dimensions leave no misfit. It is zero at the largest count, where
-        misfit could not show.
+        The probability that m dimensions leave no misfit. It falls to zero as they use up the
+        rows, and is zero at the largest count, since misfit could not show there.
     spread
         The log of the first dimension's strength over that of dimension m.
     faintness
@@ -72,14 +73,17 @@ def measure(sample: Sample, detection: Detection) -> Measures:
     for m in detection.found.keys() - {0}:
         found = detection.found[m]
         strengths = found.spikes.typical
-        exact[m - 1] = found.exact_chance * (m < noise.largest_k)
+        spare_rows = max(1 - ROWS_EACH * m / noise.n, 0)
+        exact[m - 1] = found.exact_chance * spare_rows * (m < noise.largest_k)
         spread[m - 1] = np.log(strengths[0] / strengths[-1])
         limit = np.sqrt(noise.size * (1 / found.dof + 1 / noise.unit / AMPLE_ROWS))
         faintness[m - 1] = np.log(limit / strengths[-1])
     may_be_scales = not noise.is_wide and noise.p <= MOST_ITEMS
     structure = ScaleStructure(*np.zeros((len(ScaleStructure._fields), top)))
     if may_be_scales:
-        structure = scale_structure(as_correlation(noise.root.T @ noise.root)[0], top)
+        correlation = as_correlation(noise.root.T @ noise.root)[0]
+        structure = scale_structure(correlation, min(noise.n, MOST_ROWS), top)
+        structure = structure._replace(imbalance=structure.imbalance * _sameness(sample))
     return Measures(
         np.exp(heights[0] - np.logaddexp(heights[0], log_some)),
         np.exp(heights[1:] - log_some),
@@ -93,6 +97,15 @@ def measure(sample: Sample, detection: Detection) -> Measures:
         may_be_scales and has_bounded_items(sample),
         sample.estimator == "student",
     )
+
+
+def _sameness(sample: Sample) -> float:
+    """Return 1 if all features or none have few values, and 0 if half do.
+
+    A table that mixes codes with measurements was not designed as scales, so even lengths in it
+    are an accident.
+    """
+    return 1.0 if sample.rows is None else float(2 * table_of(sample).few_valued.mean() - 1) ** 2
 
 
 def _gains(noise: Noise, top: int) -> Array:
