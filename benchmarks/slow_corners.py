@@ -193,6 +193,16 @@ CALLS = {
         "sample_posterior pattern": lambda sample, pattern: sf.sample_posterior(
             sf.models.factor(sample, pattern=pattern), progressbar=False
         ),
+        "sample_posterior data=": lambda model, sample: sf.sample_posterior(model, data=sample),
+        "sample_posterior student": lambda rows, k: sf.sample_posterior(
+            sf.models.factor(rows, k, likelihood="student"), progressbar=False
+        ),
+        "sample_posterior cross_loadings": lambda sample, pattern: sf.sample_posterior(
+            sf.models.factor(sample, pattern=pattern, cross_loadings=0.1), progressbar=False
+        ),
+        "sample_posterior groups": lambda rows, pattern: sf.sample_posterior(
+            sf.models.factor(rows, pattern=pattern, groups=np.arange(len(rows)) % 2)
+        ),
         "confirmatory_fit": lambda confirmed: repr(sf.confirmatory_fit(confirmed)),
         "compare_invariance": lambda rows, pattern: sf.compare_invariance(
             rows, pattern, np.arange(len(rows)) % 2

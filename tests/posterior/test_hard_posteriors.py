@@ -74,6 +74,20 @@ def test_thinned_gibbs_steps_and_paths_give_one_posterior(monkeypatch):
         np.testing.assert_allclose(first.std("at"), second.std("at"), rtol=0.12)
 
 
+@pytest.mark.parametrize("build", [models.spiked, models.factor])
+def test_a_posterior_too_large_to_whiten_is_the_same_by_its_coordinates(build, monkeypatch):
+    model = build(simulate_factor(300, simple_structure(20, 2), random_seed=0).rows, 2)
+    whitened = sf.sample_posterior(model)["posterior"]["loadings"]
+    monkeypatch.setattr(target_chains, "MOST_WHITENED", 0)
+    scaled = sf.sample_posterior(model)
+    assert "depth" not in scaled["sample_stats"]
+    first, second = (
+        it.stack(at=["chain", "draw"]) for it in (whitened, scaled["posterior/loadings"])
+    )
+    assert (abs(first.mean("at") - second.mean("at")) < 0.15 * first.std("at")).all()
+    np.testing.assert_allclose(first.std("at"), second.std("at"), rtol=0.15)
+
+
 def test_the_depth_is_a_whole_number():
     model = models.factor(sf.datasets.holzinger_swineford().iloc[:, :4], 1)
     with pytest.raises(sf.DataError, match="max_treedepth"):

@@ -29,7 +29,7 @@ PATTERN_PRODUCTS = 5
 GRADIENTS_PER_DRAW = 3.5
 # Beyond this many parameters, the products with a square matrix that whiten the posterior cost more
 # than they save. For one chain they are limited by memory, and take this long for each entry.
-MOST_WHITENED, WHITENING_SECONDS = 1500, 5e-10
+MOST_WHITENED, WHITENING_SECONDS = 2000, 5e-10
 # nutpie's call of a gradient through Python.
 CALLBACK_SECONDS = 25e-6
 # NUTS doubles a path at most this often: as in PyMC, or less for a built-in model. Its coordinates
@@ -76,11 +76,10 @@ class Size(NamedTuple):
         products = by_transport if likelihood == "bures" else by_rows
         return CALL_SECONDS + PRODUCT_SECONDS * (products + PARAMETER_PRODUCTS * self.parameters)
 
-    def nuts_seconds(self, effort: Effort, steps: float) -> float:
-        """Estimate the processor time of a run of NUTS that takes this many steps for each draw."""
+    def step_seconds(self) -> float:
+        """Estimate the time of one step of a built-in model's chain."""
         whitening = WHITENING_SECONDS * self.parameters**2 * (self.parameters <= MOST_WHITENED)
-        each = self.gradient_seconds() + CALLBACK_SECONDS + whitening
-        return effort.chains * (effort.tune + effort.draws) * steps * each
+        return self.gradient_seconds() + CALLBACK_SECONDS + whitening
 
     def seconds(self, effort: Effort, *, by_surrogate: bool = False) -> float:
         """Estimate the processor time of a run. A surrogate reads the rows once for each draw."""

@@ -1,7 +1,6 @@
 """The marginal likelihood of a model."""
 
 import math
-from typing import Any
 
 import pymc as pm
 
@@ -34,15 +33,20 @@ def log_evidence(
     >>> log_evidence(model, draws=500, chains=2).error < 0.1
     True
     """
-    sampler, effort = evidence_sampler(model, draws, chains, None, target_accept)
+    sampler, effort = evidence_sampler(model, draws, chains, target_accept)
     rng = generator(random_seed)
     run = run_sampler(sampler, effort, rng, REPEAT_SECONDS * (draws is None), progressbar=True)
     run.warn()
     return run.evidence(rng)
 
 
-def evidence_sampler(model: pm.Model, *options: Any) -> tuple[Sampler, Effort]:
-    """Refuse a model with no evidence, or a run too short for it. `options` go to `effort_of`."""
+def evidence_sampler(
+    model: pm.Model,
+    draws: int | None,
+    chains: int = DEFAULT.chains,
+    target_accept: float = DEFAULT.target_accept,
+) -> tuple[Sampler, Effort]:
+    """Refuse a model with no evidence, or a run too short for it."""
     if (kind := read_settings(model).kind) in ("semiparametric", "copula"):
         raise DataError(
             f"The {kind} model gives no density for the rows, so it has no evidence and no LOO. "
@@ -56,7 +60,8 @@ def evidence_sampler(model: pm.Model, *options: Any) -> tuple[Sampler, Effort]:
             "The model has a mirror image of each mode, so the chains do not see all its evidence. "
             "Compare it by LOO, or give one loading of each factor a positive prior."
         )
-    effort, count = effort_of(sampler, *options), sampler.size.parameters
+    draws = DEFAULT.draws if draws is None else draws
+    effort, count = effort_of(sampler, draws, chains, None, target_accept), sampler.size.parameters
     if effort.draws < (needed := math.ceil(2 * DRAWS_PER_PARAMETER * count / effort.chains)):
         raise DataError(
             f"The evidence of {count:,} parameters needs draws={needed} or more. "

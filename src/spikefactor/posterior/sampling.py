@@ -73,8 +73,9 @@ def sample_posterior(
         The rows, for the groups `log_likelihood`, `log_prior`, `scores` and
         `posterior_predictive`.
     draws, chains, tune, target_accept
-        The sampler's settings, by default four chains of 1,000 draws. Unless `draws` is given,
-        chains that fail their checks are replaced by longer or more careful ones.
+        The sampler's settings, by default four chains of 1,000 draws, and fewer for a large model.
+        Unless `draws` is given, chains that fail their checks are replaced by longer or more
+        careful ones.
     max_treedepth
         How often NUTS may double a path. By default 10, or 7 for a model as it was built.
     repeat_seconds

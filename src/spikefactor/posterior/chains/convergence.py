@@ -23,8 +23,9 @@ from spikefactor.posterior.draws import Draws
 CAREFUL_ACCEPTANCE = (0.93, 0.98, 0.995)
 # Chains that have not mixed get between these times the draws, as their ESS asks.
 LENGTHENING = 2, 4
-# So do those that pass narrowly, since some quantity that was not checked would then fail.
-AMPLE_ESS = 2 * SMALLEST_ESS
+# So do those that pass narrowly, since some quantity that was not checked would then fail. Short
+# chains, which only a costly model gets, need no more than this share of their draws.
+AMPLE_ESS, AMPLE_SHARE = 2 * SMALLEST_ESS, 0.2
 # The processor time that repeats are expected to take at most, in all.
 REPEAT_SECONDS = 60.0
 # Nor does a repeat hold more numbers than this, beside the chains that it replaces.
@@ -107,7 +108,8 @@ def run_sampler(
     for repeats_left in range(len(CAREFUL_ACCEPTANCE), -1, -1):
         modes = sampler.run(effort, rng, progressbar=progressbar)
         health = _worst([_health(sampler, each) for each in modes])
-        wanted = health.ess_limit if sampler.own else AMPLE_ESS
+        ample = 0 if sampler.own else min(AMPLE_ESS, AMPLE_SHARE * effort.chains * effort.draws)
+        wanted = max(health.ess_limit, ample)
         is_ample = health.mixed and health.ess >= wanted
         if (is_ample and health.healthy) or not repeats_left:
             break
@@ -145,11 +147,12 @@ def _log_units(sampler: Sampler) -> float:
 def spent_seconds(sampler: Sampler, effort: Effort, statistics: xr.Dataset) -> float:
     """Estimate the time of a run whose chains take as many steps as these did."""
     usual = sampler.seconds(effort)
-    steps = float(statistics["n_steps"].mean()) if "depth" in statistics else 0.0
+    steps = float(statistics["n_steps"].mean()) if "n_steps" in statistics else 0.0
     if sampler.graph:
         return usual * max(steps / USUAL_STEPS, 1)
-    by_paths = "n_steps" in statistics and not steps
-    return usual + (0.0 if by_paths else sampler.fallback_seconds(effort, steps))
+    if steps and "depth" not in statistics:
+        return min(usual, sampler.stepping_seconds(effort, steps))
+    return usual + sampler.fallback_seconds(effort, steps)
 
 
 def _health(sampler: Sampler, chains: Chains) -> Health:

@@ -17,9 +17,10 @@ from functools import partial
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from spikefactor.numerics.arrays import Array
-from spikefactor.posterior.cost import Effort
+from spikefactor.posterior.cost import GRADIENTS_PER_DRAW, Effort
 
 type Density = Callable[[Array], tuple[Array, Array]]
 # Each chain's position, momentum, log-density and gradient.
@@ -27,11 +28,16 @@ type State = tuple[Array, Array, Array, Array]
 
 # A path's length in time is drawn between these, so that no direction returns to its start.
 SHORTEST, LONGEST = 1.3, 2.4
-# A density is left to NUTS if its paths need more steps than this on average, retries included, or
-# if some coordinate or its size correlates more than this from one draw to the next.
+# A density is left to NUTS if its paths need more steps on average, retries included, than both
+# this and NUTS usually does, or if some coordinate or its size correlates more than this from one
+# draw to the next.
 MOST_STEPS, STICKY = 14, 0.7
+# After this many draws, a correlation above this already settles that.
+EARLY, STUCK = 100, 0.85
 # Chains that start far out get the steps of this many more paths, down to this short, to settle.
 SETTLING, SHORTEST_STEP = 40, 0.05
+# Only a step and a centre are tuned, and they settle within this many paths.
+LONGEST_TUNING = 150
 # A rejection here loses a whole path, which it does not in NUTS. So this share of them is allowed.
 REJECTIONS = 0.5
 # A path with less than this chance is tried again, in this many times the steps.
@@ -54,7 +60,9 @@ def hamiltonian_chains(
     value, gradient = density(point)
     wanted = 1 - REJECTIONS * (1 - effort.target_accept)
     longest_step, centre, records, steps = 0.5, np.zeros(size), [], 0.0
-    for iteration in range(effort.tune + effort.draws):
+    most_steps = max(MOST_STEPS, GRADIENTS_PER_DRAW * size**0.25)
+    tune = min(effort.tune, LONGEST_TUNING)
+    for iteration in range(tune + effort.draws):
         duration = rng.uniform(SHORTEST, LONGEST)
         count = int(duration / longest_step) + 1
         path = partial(_path, density, centre, duration)
@@ -70,11 +78,11 @@ def hamiltonian_chains(
             for each, retried in zip(end, finer, strict=True):
                 each[again] = retried
         steps += count * (1 + (FINER + 1) * len(again) / effort.chains)
-        if steps > MOST_STEPS * (iteration + SETTLING):
+        if steps > most_steps * (iteration + SETTLING):
             return None
         point, gradient = np.where(is_taken[:, None], end[::3], start[::3])
         value = np.where(is_taken, end[2], value)
-        if iteration < effort.tune:
+        if iteration < tune:
             gain = (iteration + 10) ** -0.6
             longest_step *= math.exp(2 * gain * (chance.mean() - wanted))
             longest_step = min(max(longest_step, SHORTEST_STEP), LONGEST)
@@ -83,8 +91,10 @@ def hamiltonian_chains(
             return None
         else:
             records.append((point, value, _energy(start), chance, count, duration / count, False))
+            if len(records) == EARLY and _stickiness([it[0] for it in records], centre) > STUCK:
+                return None
     points, *columns = map(np.array, zip(*records, strict=True))
-    if max(_autocorrelation(points), _autocorrelation(np.abs(points - centre))) > STICKY:
+    if _stickiness(points, centre) > STICKY:
         return None
     shape = effort.chains, effort.draws
     statistics = {
@@ -114,7 +124,11 @@ def _energy(state: tuple[Array, ...]) -> Array:
     return np.vecdot(state[1], state[1]) / 2 - state[2]
 
 
-def _autocorrelation(series: Array) -> float:
-    """Return the largest at lag one, for an array over draws, chains and quantities."""
-    jumps = (np.diff(series, axis=0) ** 2).mean(axis=(0, 1))
-    return float(1 - np.min(jumps / series.var(axis=(0, 1))) / 2)
+def _stickiness(draws: ArrayLike, centre: Array) -> float:
+    """Return the largest correlation from one draw to the next, of a coordinate or of its size."""
+    offsets = np.asarray(draws) - centre
+    ratios = (
+        np.mean(np.diff(each, axis=0) ** 2, axis=(0, 1)) / each.var(axis=(0, 1))
+        for each in (offsets, np.abs(offsets))
+    )
+    return float(1 - min(map(np.min, ratios)) / 2)

@@ -32,6 +32,8 @@ PROGRESS_FROM_SECONDS = 10.0
 VISITED = 0.01
 # A model whose scales are unknown is tuned this many times as long.
 LONGER_TUNING = 2
+# A built-in model gets the first of these chains and draws that is expected to take no longer.
+LENGTHS, AMPLE_SECONDS = ((4, 1000), (2, 1000), (2, 500)), 20.0
 # NUTS is no more than a random walk unless it may double a path this often.
 SHALLOWEST = 3
 
@@ -111,7 +113,10 @@ class Sampler:
             return Effort(self.own.draws, self.own.tune, self.own.chains)
         if self.graph:
             return Effort(tune=LONGER_TUNING * Effort().tune)
-        return Effort(maxdepth=DEEPEST_BUILT_IN)
+        efforts = [
+            Effort(draws, chains=count, maxdepth=DEEPEST_BUILT_IN) for count, draws in LENGTHS
+        ]
+        return next((it for it in efforts if self.seconds(it) <= AMPLE_SECONDS), efforts[-1])
 
     def seconds(self, effort: Effort) -> float:
         """Estimate the processor time of a run."""
@@ -124,7 +129,17 @@ class Sampler:
         """Estimate what the fallback adds to that, or else NUTS with this many steps for a draw."""
         if self._fallback:
             return self._runs() * self._fallback.seconds(**effort.lengths)
-        return 0.0 if self.own else self._runs() * self.size.nuts_seconds(effort, steps)
+        return 0.0 if self.own else self.stepping_seconds(effort, steps)
+
+    def stepping_seconds(self, effort: Effort, steps: float) -> float:
+        """Estimate the time of a run that takes this many gradients for each draw."""
+        return (
+            self._runs()
+            * effort.chains
+            * (effort.tune + effort.draws)
+            * steps
+            * self.size.step_seconds()
+        )
 
     def within(self, effort: Effort, seconds: float) -> Effort | None:
         """Cut NUTS's paths so that even its longest run fits in this time, or return None."""

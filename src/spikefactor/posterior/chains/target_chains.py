@@ -11,7 +11,7 @@ import xarray as xr
 
 from spikefactor.numerics.arrays import Array
 from spikefactor.posterior.chains.hamiltonian import hamiltonian_chains
-from spikefactor.posterior.chains.whitening import Whitened, Whitening, at_mode
+from spikefactor.posterior.chains.whitening import Whitened, Whitening, at_mode, by_coordinates
 from spikefactor.posterior.cost import MOST_WHITENED, Effort
 from spikefactor.posterior.targets.graph_target import GraphTarget
 from spikefactor.posterior.targets.target import Target
@@ -56,17 +56,17 @@ def draw_chains(
         scattered = np.abs([target.random_start(seed) for seed in range(PILOT.draws)])
         pilot, _ = nuts(Whitening(), _among(scattered), PILOT, progress_bar=False)
         return nuts(Whitening(), _among(target.in_one_labelling(pilot)), effort)
-    if target.size <= MOST_WHITENED:
-        whitening = at_mode(target, start)
+    if (is_small := target.size <= MOST_WHITENED) or target.is_scaled:
+        whitening = (at_mode if is_small else by_coordinates)(target, start)
         if suits := whitening.suits(target):
             with ThreadPoolExecutor(cores) as pool:
                 mapping = pool.map if is_slow else map
                 density = partial(Whitened(target, whitening).stacked, mapping=mapping)
                 if found := hamiltonian_chains(density, target.size, effort, rng):
-                    return whitening(found[0]), found[1]
+                    return np.stack([whitening(chain) for chain in found[0]]), found[1]
         if has_fallback:
             raise FarFromNormalError
-        if suits or target.is_scaled:
+        if is_small and (suits or target.is_scaled):
             return nuts(whitening, _around(0 * start, SPREAD), effort)
     around = _around(start, SPREAD if target.is_scaled else UNSCALED_SPREAD)
     return nuts(Whitening(), around, effort)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import diags_array
 
 from spikefactor.numerics.arrays import DEFAULT_SEED, Array
 from spikefactor.posterior.targets.target import Target
@@ -16,6 +17,8 @@ TRIAL_POINTS, STEEPEST = 15, 3.0
 NUDGE = 1e-5
 # The search for the mode is repeated, at most this often, until it ends within this many sds.
 ROUNDS, OFF_MODE = 4, 0.5
+# A diagonal comes from this many pairs of steps. A smaller curvature may be their noise.
+PROBES, FLATTEST_PROBED = 50, 0.3
 
 
 class Whitening(NamedTuple):
@@ -25,12 +28,12 @@ class Whitening(NamedTuple):
     """
 
     centre: Array = np.zeros(0)
-    root: Array = np.eye(0)
+    root: Any = np.eye(0)
     is_whole: bool = True
 
     def __call__(self, white: Array) -> Array:
         """Map one point or a stack of them."""
-        return self.centre + white @ self.root if len(self.root) else white
+        return self.centre + white @ self.root if self.root.size else white
 
     def suits(self, target: Target) -> bool:
         """Say whether the density falls about as a normal one does, and has no curved ridge."""
@@ -74,6 +77,22 @@ def at_mode(target: Target, start: Array) -> Whitening:
         inner = from_curvature(white, white.climb(origin))
         whitening = Whitening(whitening(inner.centre), inner.root @ whitening.root, inner.is_whole)
     return whitening
+
+
+def by_coordinates(target: Target, start: Array) -> Whitening:
+    """Only scale each of the coordinates, which are too many for a matrix.
+
+    With random signs s, the mean of s ∘ Hs is the Hessian's diagonal (Hutchinson 1990). In so many
+    dimensions the mode can lie far from the mass, so the centre takes half-steps along the mean
+    gradient instead.
+    """
+    rng, centre, widths = np.random.default_rng(DEFAULT_SEED), start, np.full(target.size, NUDGE)
+    for later in range(ROUNDS):
+        steps = widths * rng.choice([-1, 1], (PROBES, target.size))
+        below, above = (target.stacked(centre + sign * steps)[1] for sign in (-1, 1))
+        widths = np.mean((below - above) / (2 * steps), axis=0).clip(FLATTEST_PROBED) ** -0.5
+        centre = centre + bool(later) * widths**2 * (below + above).mean(axis=0) / 4
+    return Whitening(centre, diags_array(widths))
 
 
 def from_curvature(target: Target, mode: Array) -> Whitening:

@@ -26,6 +26,9 @@ from spikefactor.sample import Data
 STRICTEST_FIRST = ("scalar", "approximate", "metric", "configural")
 # A level is kept unless another predicts better by this many standard errors.
 CLEAR_GAP = 2.0
+# Every draw costs a density for each row. With these chains, LOO's Monte Carlo error is already
+# far below the standard errors of its gaps.
+CHAINS = 2
 MEANINGS = {
     "scalar": "The groups' latent means can be compared.",
     "approximate": "Latent means can be compared, if small differences are allowed for.",
@@ -118,7 +121,13 @@ def compare_invariance(
     for level in tqdm(levels, "Sampling each level", leave=False, disable=None):
         model = models.factor(data, pattern=pattern, groups=groups, invariance=level, **options)
         posterior = sample_posterior(
-            model, data=data, predictive_draws=1, draws=draws, progressbar=False, random_seed=seed
+            model,
+            data=data,
+            predictive_draws=1,
+            draws=draws,
+            chains=CHAINS,
+            progressbar=False,
+            random_seed=seed,
         )
         fits[level] = confirmatory_fit(posterior)
         pointwise.append(pointwise_loo(posterior["log_likelihood"].to_dataset()))

@@ -16,8 +16,8 @@ from spikefactor.numerics.arrays import Array
 # The search for a mode ends after this many steps, or on a slope this slight.
 SEARCH_STEPS, LEVEL = 500, 0.01
 # A pattern of missing values costs a gradient as much as the first number of rows. Complete rows
-# save enough to matter where they cost the second number of times less.
-ROWS_PER_PATTERN, SAVING = 4, 16
+# save enough to matter where they cost the second number of times less, and the third in rows.
+ROWS_PER_PATTERN, SAVING, ROWS_SAVED = 4, 4, 300
 
 
 class Target(ABC):
@@ -49,7 +49,7 @@ class Target(ABC):
     def completed(self) -> Self | None:
         """Return the model of complete Gaussian rows that are like its own, if far cheaper."""
         cost = sum(len(it.values) + ROWS_PER_PATTERN * len(it.patterns) for it in self.statistics)
-        if cost <= SAVING * sum(each.values.shape[1] + 1 for each in self.statistics):
+        if cost <= sum(SAVING * (it.values.shape[1] + 1) + ROWS_SAVED for it in self.statistics):
             return None
         other = copy(self)
         other.statistics = tuple(each.completed() for each in self.statistics)
