@@ -60,6 +60,16 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("files", nargs="*", default=FILES)
+    parser.add_argument("--splits", type=int, default=1, help="random splits of each table")
     options = parser.parse_args()
     logging.getLogger("spikefactor").setLevel(logging.ERROR)
-    print_table([measure(options.data / name, np.random.default_rng(0)) for name in options.files])
+    seeds = range(options.splits)
+    found = [
+        measure(options.data / it, np.random.default_rng(at))
+        for it in options.files
+        for at in seeds
+    ]
+    table = pd.DataFrame(found).groupby("Data", sort=False)
+    means = {"Fitted": "first", "Cells": "sum", "Seconds": "mean"}
+    print_table(table.agg(means | dict.fromkeys(["Analysis", "Posterior"], "mean")))
+    print_table(table[["Analysis", "Posterior"]].sem(), title="Standard errors over the splits")

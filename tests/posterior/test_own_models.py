@@ -320,6 +320,11 @@ def test_arviz_draws_our_predictions(built_in):
     tree = built_in[1].isel(obs=slice(30), missing_dims="ignore")
     assert az.plot_ppc_dist(tree).viz["figure"].item().axes
     assert az.plot_loo_pit(tree).viz["figure"].item().axes
+    assert az.plot_ppc_pit(tree, method="prit_c").viz["figure"].item().axes
+    few = tree.isel(obs=slice(5), feature=slice(2), missing_dims="ignore")
+    few = few.sel(draw=few["posterior_predictive"]["draw"])
+    for plot in (az.plot_ppc_interval, az.plot_loo_interval):
+        assert len(plot(few, cols=["feature"]).viz["figure"].item().axes) == 2
     plt.close("all")
 
 

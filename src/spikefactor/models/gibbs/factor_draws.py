@@ -45,6 +45,8 @@ STEP_SECONDS, PRODUCT_SECONDS = 50e-6, 60e-12
 SMALL_STEP_SECONDS, FACTOR_SECONDS, SMALL_PRODUCT_SECONDS = 4e-6, 1.5e-6, 1.2e-9
 # NUTS does as well if n steps take longer than this. Of those, this many are kept as draws.
 LONGEST_CROSSING_SECONDS, DRAWS_PER_CROSSING, FEWEST_STEPS = 0.025, 8, 10
+# With more features, as in spectra, a few of them can pin the scores, and the steps then stall.
+MOST_THINNED = 40
 
 
 def gibbs_sampler(sample: Sample, k: int) -> OwnSampler | None:
@@ -69,7 +71,8 @@ def thinned_gibbs_sampler(sample: Sample, k: int) -> OwnSampler | None:
     """
     p = sample.n_features
     step = SMALL_STEP_SECONDS + k * (FACTOR_SECONDS + SMALL_PRODUCT_SECONDS * p * p)
-    if has_missing_values(sample) or step * sample.dof > LONGEST_CROSSING_SECONDS:
+    is_slow = p > MOST_THINNED or step * sample.dof > LONGEST_CROSSING_SECONDS
+    if is_slow or has_missing_values(sample):
         return None
     steps = max(round(sample.dof / DRAWS_PER_CROSSING), FEWEST_STEPS)
     return sampler_of(partial(_draw, steps=steps), steps * step, p * k)
