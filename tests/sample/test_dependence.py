@@ -185,3 +185,13 @@ def test_totals_are_named_though_no_row_is_complete(total):
     totals = {f"scale{j}": items.iloc[:, 10 * j : 10 * j + 10].agg(total, axis=1) for j in (0, 3)}
     assert dependent_features(Sample.from_rows(items)) == ()
     assert dependent_features(Sample.from_rows(items.assign(**totals))) == tuple(totals)
+
+
+def test_the_column_to_leave_out_is_one_that_ends_the_relation():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(2000, 6)), columns=list("abcdef"))
+    area = (300 + 100 * rng.normal(size=2000)).round()
+    table.insert(0, "area", area)
+    table.insert(1, "again", area + 0.1 * table["f"] + 0.05 * rng.normal(size=2000))
+    with pytest.raises(DataError, match=r"exclude=\['again'\]"):
+        sf.fit_factors(table, 1)

@@ -22,6 +22,8 @@ COARSEST = 1 / 3
 SLACK = 2.0
 # A total of correlated items has more than this share of its relation's standardised weight.
 TOTAL_SHARE = 0.55
+# Leaving out a column with less than this share of the largest weight would hardly end a relation.
+MINOR_PART = 0.1
 # Rounding moves the weights of a constant sum by less than this.
 EQUAL_WEIGHTS = 0.1
 # Relations stand apart if the next direction has this many times the variance that rounding
@@ -174,9 +176,9 @@ def _spare_rows(null: Array, least: float) -> list[int]:
     # Of three columns in a relation, each is as much a total or a difference as the others.
     is_total = (column_squares(null.T) > TOTAL_SHARE) & (len(null) > 3 * null.shape[1])
     left = null.copy()
-    chosen: list[int] = []
-    for row in np.lexsort((np.arange(len(null)), is_total))[::-1]:
-        if len(chosen) < null.shape[1] and (size := np.linalg.norm(left[row])) > least:
-            left -= np.outer(left @ left[row], left[row] / size**2)
-            chosen.append(int(row))
+    order, chosen = np.lexsort((np.arange(len(null)), is_total))[::-1], list[int]()
+    while len(chosen) < null.shape[1] and (sizes := np.linalg.norm(left, axis=1)).max() > least:
+        row = order[np.argmax(sizes[order] > np.maximum(least, MINOR_PART * sizes.max()))]
+        left -= np.outer(left @ left[row], left[row] / sizes[row] ** 2)
+        chosen.append(int(row))
     return sorted(chosen)
