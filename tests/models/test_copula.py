@@ -159,3 +159,12 @@ def test_pymc_predicts_rows_like_the_data():
 def test_bad_calls_are_refused(call, message):
     with pytest.raises(DataError, match=message):
         call()
+
+
+def test_the_chains_can_start_from_the_dummies_of_one_variable():
+    # Their normal scores are exactly collinear, and single precision may leave that below zero.
+    rng = np.random.default_rng(0)
+    rows = np.hstack([np.eye(size)[rng.integers(size, size=3000)] for size in (3, 4, 5, 6)])
+    model = models.copula(sf.Sample.from_rows(rows, estimator="pearson"), 1)
+    posterior = sf.sample_posterior(model, draws=16, tune=16, chains=1)
+    assert np.isfinite(posterior["posterior"]["loadings"]).all()

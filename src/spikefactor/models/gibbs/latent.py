@@ -23,6 +23,7 @@ from spikefactor.models.gibbs.conjugate import (
 from spikefactor.models.gibbs.truncated_normal import single, slice_step
 from spikefactor.models.gibbs.unshrinking import unshrunk
 from spikefactor.numerics.arrays import Array
+from spikefactor.numerics.linalg.roots import matrix_root
 
 # Up to this many features, the p x p cross-products are worth forming, and steps on them are so
 # cheap that several follow. With more, the features determine the scores and one step is enough.
@@ -82,7 +83,7 @@ class LatentChain:
         if p <= min(MOST_FEATURES_REDUCED, dof):
             gram = (centred @ centred.T).astype(float)
             gram.flat[:: p + 1] *= 1 + RIDGE
-            root, steps = np.linalg.cholesky(gram).T, REDUCED_STEPS
+            root, steps = matrix_root(gram), REDUCED_STEPS
         else:
             root, steps = centred.T, 1
         squares = np.vecdot(root.T, root.T).astype(float)
