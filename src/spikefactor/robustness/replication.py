@@ -5,7 +5,10 @@ import xarray as xr
 
 from spikefactor.errors import DataError
 from spikefactor.factor import FactorFit
-from spikefactor.factor.fitting import untested_fit
+from spikefactor.factor.estimators.mdfa import fit_mdfa
+from spikefactor.factor.estimators.restarts import SCREENING_TOLERANCE
+from spikefactor.factor.estimators.solution import initial_shares
+from spikefactor.factor.fitting import require_identified
 from spikefactor.factor.rotation.alignment import congruence, procrustes
 from spikefactor.numerics.arrays import Array
 from spikefactor.sample import Sample, random_halves, resample, root_of, with_estimator
@@ -60,11 +63,13 @@ def _halves(sample: Sample, rng: np.random.Generator) -> tuple[Sample, Sample]:
 
 
 def _pattern(half: Sample, fit: FactorFit) -> Array:
-    """Fit a half, and return its standardised loadings on the axes nearest to the fit's."""
-    own = untested_fit(half, fit.k, standardize=fit.standardize).standardized_loadings
-    root = np.linalg.cholesky(fit.factor_correlation.values)
-    loadings, target = (
-        own.values,
-        fit.standardized_loadings.sel(feature=own["feature"]).values @ root,
+    """Fit a half from one start. Return its standardised loadings, rotated nearest to the fit's."""
+    require_identified(half, fit.k, "mdfa")
+    own, root = (
+        root_of(half, standardize=fit.standardize),
+        np.linalg.cholesky(fit.factor_correlation.values),
     )
+    found = fit_mdfa(own, fit.k, start=initial_shares(own, fit.k), tolerance=SCREENING_TOLERANCE)
+    loadings = found.loadings / np.linalg.norm(own, axis=0)[:, None]
+    target = fit.standardized_loadings.sel(feature=list(half.features)).values @ root
     return loadings @ procrustes(loadings, target) @ np.linalg.inv(root)

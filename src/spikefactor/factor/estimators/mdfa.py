@@ -53,9 +53,12 @@ FAINT_ROW, EMPTY = 1e-5, 1e-8
 
 
 def fit_mdfa(
-    root: Array, k: int, *, start: Solution | None = None, tolerance: float = TOLERANCE
+    root: Array, k: int, *, start: Solution | Array | None = None, tolerance: float = TOLERANCE
 ) -> Solution:
-    """Return the MDFA estimate, whose `uniquenesses` are diag(S − ΛΛᵀ) and whose `psi2` is Ψ²."""
+    """Return the MDFA estimate, whose `uniquenesses` are diag(S − ΛΛᵀ) and whose `psi2` is Ψ².
+
+    From a `start`, a solution or the uniquenesses' shares, no other optimum is looked for.
+    """
     rows, p = root.shape
     root = _within_rank(root, k) if rows == p else root
     solve = partial(_solve, root, k)

@@ -33,7 +33,10 @@ LONGEST_STEP = 0.5
 
 
 def refit_mdfa(covariances: Array, start: Solution, tolerance: float = TOLERANCE) -> Solution:
-    """Return the optimum that `start` leads to for each covariance, as a `Solution` of stacks."""
+    """Return the optimum that `start` leads to for each covariance, as a `Solution` of stacks.
+
+    Its `steps` are those that the ordinary solver had to take.
+    """
     (count, p, _), k = covariances.shape, start.loadings.shape[1]
     variances = covariances.diagonal(0, 1, 2)
     unit = float(variances.mean())
@@ -53,12 +56,13 @@ def refit_mdfa(covariances: Array, start: Solution, tolerance: float = TOLERANCE
     loadings = inverse.to_features @ points[:, :k].mT * unit**0.5
     uniquenesses = (variances - np.vecdot(loadings, loadings)).clip(0)
     stacks = [loadings, uniquenesses, points[:, k] * unit, losses * unit, settled]
+    stacks.append(np.zeros(count, int))
     if not settled.all():
         left = np.flatnonzero(~settled)
         slow = refit_each(fit_mdfa, map(matrix_root, covariances[left]), start, tolerance)
-        for whole, part in zip(stacks, slow[:-1], strict=True):
+        for whole, part in zip(stacks, slow, strict=True):
             whole[left] = part
-    return Solution._make([*stacks, 0])
+    return Solution._make(stacks)
 
 
 def _descend(
