@@ -19,7 +19,7 @@ from spikefactor.robustness import verdict
 from spikefactor.robustness.comparing import compare_estimates
 from spikefactor.robustness.comparison import Comparison, method_title
 from spikefactor.robustness.findings import Finding, ModelCheck
-from spikefactor.robustness.posteriors import POSTERIORS, sample_named
+from spikefactor.robustness.posteriors import POSTERIORS, planned_run
 from spikefactor.sample import Sample
 
 CREDIBLE_MASS = 0.9
@@ -166,8 +166,8 @@ class Analysis(Result):
         for posterior, entry in POSTERIORS.items() if self.sample else ():
             if method := entry.keys(posterior).get(name):
                 assert self.sample is not None
-                drawn = sample_named(posterior, self.sample, self.fit, np.inf, self.random_seed)[0]
-                return compare_estimates(drawn, fits[method])
+                run = planned_run(posterior, self.sample, self.fit, np.inf, self.random_seed)
+                return compare_estimates(run()[0], fits[method])
             known += entry.keys(posterior)
         raise DataError(
             f"Unknown comparison {name!r}. Choose one of: {', '.join(dict.fromkeys(known))}."

@@ -37,7 +37,7 @@ from spikefactor.robustness.posteriors import (
     POSTERIORS,
     doubts_of,
     obstacle,
-    sample_named,
+    planned_run,
 )
 from spikefactor.robustness.replication import replication
 from spikefactor.sample import Data, Sample, as_sample
@@ -201,20 +201,29 @@ def _sample(
     seed: int,
     progressbar: bool,
 ) -> tuple[dict[str, xr.DataTree], dict[str, str]]:
-    """Sample the wanted posteriors while the time lasts, and give a reason for each other one."""
-    drawn, skipped, left = {}, {}, seconds
-    for name in tqdm(POSTERIORS, "Sampling", leave=False, disable=None if progressbar else True):
-        if name not in shares:
-            skipped[name] = obstacle(name, sample) or NOT_WANTED
-            continue
-        try:
-            drawn[name], spent = sample_named(
-                name, sample, fit, min(left, shares[name] * seconds), seed
-            )
-        except DataError as error:
-            skipped[name] = str(error)
-        else:
-            left -= spent
+    """Sample the wanted posteriors while the time lasts, and give a reason for each other one.
+
+    Those with a small share of the time start first, in a thread beside the others.
+    """
+    drawn, left, aside = {}, seconds, {}
+    skipped = {it: obstacle(it, sample) or NOT_WANTED for it in POSTERIORS if it not in shares}
+    names = sorted((it for it in POSTERIORS if it in shares), key=lambda it: shares[it] == 1)
+    with _second_core() as submit:
+        for name in tqdm(names, "Sampling", leave=False, disable=None if progressbar else True):
+            try:
+                run = planned_run(name, sample, fit, min(left, shares[name] * seconds), seed)
+                if shares[name] < 1:
+                    aside[name] = submit(run)
+                else:
+                    drawn[name], spent = run()
+                    left -= spent
+            except DataError as error:
+                skipped[name] = str(error)
+        for name, future in aside.items():
+            try:
+                drawn[name] = future.result()[0]
+            except DataError as error:
+                skipped[name] = str(error)
     return drawn, skipped
 
 

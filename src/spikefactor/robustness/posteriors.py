@@ -25,25 +25,27 @@ from spikefactor.suitability import unmet_need
 
 # Draws a chain, of which the first that the time allows is taken. They are enough to place a
 # posterior's centre and its intervals, which is all that the verdict reads.
-LENGTHS, CHAINS = (1000, 500, 200), 2
+LENGTHS, CHAINS = (500, 200), 2
 # Only the shortest chain holds more loadings than this. Large models mix best.
 MOST_LOADINGS = 1_000_000
 # This many effective draws place a mean within a tenth of a posterior standard deviation.
 ESS_FOR_CENTRE = 100
 
+# Returns a posterior and its estimated time.
+type Run = Callable[[], tuple[xr.DataTree, float]]
+
 
 class Posterior(NamedTuple):
     """A posterior: its title, its model, and the fits that it is held against.
 
-    It gets up to `draws` a chain. By default it may take this `share` of the time. Its model
-    is not even built if the `draw_seconds` of n rows, p features and k factors rule it out.
+    By default it may take this `share` of the time. Its model is not even built if the
+    `draw_seconds` of n rows, p features and k factors rule it out.
     """
 
     title: str
     build: Callable[..., pm.Model]
     methods: tuple[str, ...]
     share: float = 1.0
-    draws: int = 500
     draw_seconds: Callable[[int, int, int], float] = lambda n, p, k: 0.0
 
     def keys(self, name: str) -> dict[str, str]:
@@ -51,9 +53,9 @@ class Posterior(NamedTuple):
         return {f"{name}_vs_{method}": method for method in self.methods}
 
 
-# In the order in which they get their time. The first is always sampled. The copula is the one
-# independent check, and mixes more slowly. The semiparametric posterior can disagree with MDFA only
-# through a boundary or a second mode, which matter in small problems, where it is cheap.
+# The first is always sampled. The copula is the one independent check. The semiparametric posterior
+# can disagree with MDFA only through a boundary or a second mode, which matter in small problems,
+# where it is cheap.
 POSTERIORS = {
     "factor": Posterior("Gaussian factor", models.factor, ("mdfa", "ml")),
     "copula": Posterior(
@@ -61,7 +63,6 @@ POSTERIORS = {
         lambda data, k, standardize: models.copula(data, k),
         ("mdfa",),
         0.06,
-        draws=1000,
         draw_seconds=sweep_seconds,
     ),
     "semiparametric": Posterior(
@@ -91,10 +92,11 @@ def obstacle(name: str, sample: Sample) -> str | None:
     return None
 
 
-def sample_named(
-    name: str, sample: Sample, fit: FactorFit, seconds: float, seed: int
-) -> tuple[xr.DataTree, float]:
-    """Sample one of `POSTERIORS` on the fit's terms. Return it and its estimated time."""
+def planned_run(name: str, sample: Sample, fit: FactorFit, seconds: float, seed: int) -> Run:
+    """Build one of `POSTERIORS` on the fit's terms, and return the call that samples it.
+
+    PyTensor builds graphs under global settings, so only that call may go to another thread.
+    """
     if reason := obstacle(name, sample):
         raise DataError(reason)
     require_no_open_model("A comparison")
@@ -104,21 +106,25 @@ def sample_named(
     model = entry.build(sample, fit.k, standardize=fit.standardize)
     sampler = Sampler(model)
     usual = sampler.default_effort()
-    most = min(entry.draws, max(MOST_LOADINGS // sampler.size.parameters, LENGTHS[-1]))
+    most = max(MOST_LOADINGS // sampler.size.parameters, LENGTHS[-1])
     efforts = (usual._replace(draws=each, chains=CHAINS) for each in LENGTHS if each <= most)
     if not (effort := next(filter(None, (sampler.within(it, seconds) for it in efforts)), None)):
         raise DataError(TOO_SLOW)
-    with _without_warnings():
-        posterior = sample_posterior(
-            model,
-            rotation=fit.rotation,
-            draws=effort.draws,
-            chains=effort.chains,
-            max_treedepth=effort.maxdepth,
-            progressbar=False,
-            random_seed=seed,
-        )
-    return posterior, spent_seconds(sampler, effort, posterior["sample_stats"].dataset)
+
+    def run() -> tuple[xr.DataTree, float]:
+        with _without_warnings():
+            posterior = sample_posterior(
+                model,
+                rotation=fit.rotation,
+                draws=effort.draws,
+                chains=effort.chains,
+                max_treedepth=effort.maxdepth,
+                progressbar=False,
+                random_seed=seed,
+            )
+        return posterior, spent_seconds(sampler, effort, posterior["sample_stats"].dataset)
+
+    return run
 
 
 @contextmanager
