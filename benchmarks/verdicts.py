@@ -1,12 +1,12 @@
 """Whether the verdict of `analyze` fails when it should, passes when it should, and comes soon.
 
-    python benchmarks/verdicts.py wrong right [--main] [--replicates N] [--sampling-seconds T]
+    python benchmarks/verdicts.py wrong right [--kinds SET] [--replicates N] [--sampling-seconds T]
     python benchmarks/verdicts.py real --data FOLDER
     python benchmarks/verdicts.py speed --data FOLDER --release SRC
 
-`wrong` and `right` run the generators of structures.py, or those of main_faults.py. `speed`
-times this source beside the folder SRC of an earlier release, each in a new process with a warm
-cache. Its `--tables` are files, or simulated ones such as 200x20000.
+`wrong` and `right` run the generators of structures.py, main_faults.py or further_structures.py.
+`speed` times this source beside the folder SRC of an earlier release, each in a new process with a
+warm cache. Its `--tables` are files, or simulated ones such as 200x20000.
 """
 
 import argparse
@@ -17,6 +17,7 @@ from collections import Counter
 from itertools import cycle, islice
 from pathlib import Path
 
+import further_structures
 import main_faults
 import numpy as np
 import pandas as pd
@@ -26,6 +27,7 @@ from timing import print_table
 import spikefactor as sf
 
 SIZES = (200, 400, 1000, 600, 3000)
+KINDS = {"all": structures, "main": main_faults, "further": further_structures}
 TIMED = """
 import sys, time, pandas as pd, pymc, spikefactor as sf
 if sys.argv[1] == "pupils":
@@ -63,7 +65,7 @@ def reasons(analysis):
 
 def wrong(arguments):
     rows = []
-    for structure, names in arguments.kinds.WRONG.items():
+    for structure, names in KINDS[arguments.kinds].WRONG.items():
         found = [reasons(each) for _, each in analyses(structure, arguments)]
         others = Counter(each[0] for each in found if each and not names & set(each))
         rows.append(
@@ -88,7 +90,7 @@ def right(arguments):
             "not robust": not analysis.robust,
             "reasons": ", ".join(reasons(analysis)),
         }
-        for structure in arguments.kinds.RIGHT
+        for structure in KINDS[arguments.kinds].RIGHT
         for n, analysis in analyses(structure, arguments)
     ).assign(all="all")
     for by in ("structure", "rows", "all"):
@@ -141,9 +143,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=PARTS)
     parser.add_argument("--replicates", type=int, default=20)
-    parser.add_argument(
-        "--main", dest="kinds", action="store_const", const=main_faults, default=structures
-    )
+    parser.add_argument("--kinds", choices=KINDS, default="all")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--sampling-seconds", type=float, default=100)
     parser.add_argument("--data", type=Path, help="folder with the data sets that are not embedded")

@@ -9,6 +9,7 @@ import pytest
 import spikefactor as sf
 from spikefactor import DataError, models
 from spikefactor.datasets import simple_structure, simulate_factor
+from spikefactor.models.settings import read_settings
 from spikefactor.notes import Kind, notes_in_attrs
 
 QUICK = {"draws": 200, "chains": 2}
@@ -119,3 +120,11 @@ def test_tails_too_heavy_for_a_variance_leave_the_draws_finite():
     loadings = sf.sample_posterior(model, draws=300, chains=1)["posterior"]["loadings"]
     assert np.isfinite(loadings).all()
     assert np.median(loadings) == pytest.approx(0.7, abs=0.06)
+
+
+def test_refits_near_zero_uniquenesses_are_known_to_be_slow():
+    rows = simulate_factor(60, simple_structure(10, 2, 0.8), random_seed=0).rows
+    right, surplus = (read_settings(models.semiparametric(rows, k)).sampler for k in (2, 5))
+    lengths = {"chains": 1, "draws": 100, "tune": 0}
+    assert surplus.seconds(**lengths) > 5 * right.seconds(**lengths)
+    assert surplus.chains * surplus.draws < right.chains * right.draws
