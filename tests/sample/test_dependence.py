@@ -195,3 +195,29 @@ def test_the_column_to_leave_out_is_one_that_ends_the_relation():
     table.insert(1, "again", area + 0.1 * table["f"] + 0.05 * rng.normal(size=2000))
     with pytest.raises(DataError, match=r"exclude=\['again'\]"):
         sf.fit_factors(table, 1)
+
+
+def test_a_cross_rate_is_named_once_prices_become_returns():
+    steps = np.random.default_rng(0).normal(0, 0.03, (1000, 5))
+    rates = pd.DataFrame(np.exp(steps.cumsum(axis=0)), columns=list("abcde"))
+    rates["cross"] = rates["a"] / rates["b"]
+    with pytest.raises(DataError, match=r"returns are exactly collinear: a, b, cross.*\['cross'\]"):
+        sf.rank_posterior(rates)
+
+
+def test_a_total_beside_a_rougher_one_is_no_curve():
+    rng = np.random.default_rng(0)
+    latent = rng.normal(size=(2000, 1)) + 2 * rng.normal(size=(2000, 16))
+    table = pd.DataFrame(np.digitize(latent, [-2, -1, 0, 1, 2])).add_prefix("q")
+    table["total"] = table.iloc[:, :12].sum(axis=1)
+    table["rough"] = (table.iloc[:, 4:16].sum(axis=1) + rng.normal(0, 0.6, 2000)).round()
+    with pytest.raises(DataError, match="collinear"):
+        sf.fit_factors(table, 1)
+
+
+def test_data_without_noise_are_fitted_at_their_rank():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(300, 3)) @ rng.normal(size=(3, 12))
+    fit = sf.fit_factors(rows, sf.rank_posterior(rows).k)
+    assert fit.k == 3
+    np.testing.assert_allclose(fit.implied_covariance, np.corrcoef(rows.T), atol=1e-6)

@@ -188,9 +188,10 @@ def largest_k(sample: Sample, method: str = "mdfa") -> int:
     17
     """
     p = sample.n_features
-    # With as many factors as S has dimensions, no noise would be left.
     identified = p if estimator_named(method).equal_noise else largest_identified_k(p)
-    return min(sample.max_rank - 1, identified)
+    # As many factors as S has dimensions leave no noise, which is right only if the data have none.
+    is_noiseless = sample.max_rank < min(sample.dof, p) / 2
+    return min(sample.max_rank - (not is_noiseless), identified)
 
 
 def require_identified(sample: Sample, k: int, method: str = "mdfa") -> None:

@@ -229,7 +229,10 @@ class Sample(Quantities):
             return None
         with blas_threads_for(self._source.table.values.size):
             decided = decide(self._source, self._estimate, self._dependence)
-        return decided and self._from_source(decided[0], self.labels, decided[1])
+        prepared = decided and self._from_source(decided[0], self.labels, decided[1])
+        if prepared and prepared.transform != self.transform:
+            _refuse_totals(prepared, f"These features' {prepared.transform}")
+        return prepared
 
     def select(self, *features: Names) -> Self:
         """Return the sample of these features, given by name or pattern, estimated afresh."""
@@ -333,11 +336,15 @@ def as_sample(data: Data) -> Sample:
     A `Sample` passes as it is, and anything else is read as rows.
     """
     sample = data if isinstance(data, Sample) else Sample.from_rows(data)
+    _refuse_totals(sample, "These features")
+    return sample
+
+
+def _refuse_totals(sample: Sample, what: str) -> None:
     if redundant := list(dependent_features(sample)):
         involved = list_names(sample.features[j] for j in sample._dependence.columns)
         raise DataError(
-            f"These features are exactly collinear: {involved}. But for any rounding, some are "
+            f"{what} are exactly collinear: {involved}. But for any rounding, some are "
             f"sums or copies of others, as a total is of its items. Leave them out, as with "
             f"sample.drop({', '.join(map(repr, redundant))}) or exclude={redundant}."
         )
-    return sample

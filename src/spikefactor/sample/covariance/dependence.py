@@ -29,6 +29,8 @@ EQUAL_WEIGHTS = 0.1
 # Relations stand apart if the next direction has this many times the variance that rounding
 # allows. In a curve, whose relations involve every column, that direction is still faint.
 APART, FAINT = 5.0, 0.01
+# Neighbouring points on a curve correlate by more than this. The items of a total do not.
+NEIGHBOURING = 0.9
 # A column is rare if less than this share of rows differ from the rest, among this many features.
 RARE, MANY_FEATURES = 0.02, 50
 # Pairwise correlations blur a relation by about this share of a variance. A total is then sought
@@ -133,7 +135,8 @@ def dependence_in_root(root: Array, values: Array | None) -> Dependence:
     redundant, count = columns[_spare_rows(null, least)], null.shape[1]
     # Smooth curves have no few relations that stand apart. Their spectrum fades into the rounding.
     is_curve = 2 * count > len(varying)
-    if not is_curve:
+    nearest = np.abs(correlation - np.eye(len(varying)))[involved].max(axis=1)
+    if not is_curve and np.median(nearest) > NEIGHBOURING:
         following = vectors[:, count] @ correlation @ vectors[:, count]
         is_curve = following < APART * (vectors[:, count] ** 2 @ allowed)
         is_curve |= count > 1 and involved.all() and following < FAINT

@@ -76,7 +76,9 @@ def decide(
         source = source._replace(table=source.table.noting(TAILS_NOTE), estimator="student")
     if source is given:
         return None
-    kept = dependence if source.table.features == given.table.features else None
+    # Returns turn a product of prices, such as a cross rate, into a sum.
+    still_holds = dependence.columns or source.transform is given.transform
+    kept = dependence if still_holds and source.table.features == given.table.features else None
     return source._replace(settled=CHOICES, dependence=kept), estimate_of(source)
 
 
