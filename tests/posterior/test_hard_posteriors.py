@@ -12,7 +12,7 @@ from spikefactor.posterior.chains.sampler import Sampler
 from spikefactor.posterior.chains.whitening import Whitened, Whitening, at_mode
 from spikefactor.posterior.cost import Effort
 from spikefactor.posterior.targets.target import Target
-from spikefactor.robustness.posteriors import sample_named
+from spikefactor.robustness.posteriors import planned_run
 
 
 class Ridges(Target):
@@ -44,7 +44,7 @@ def test_the_slowest_run_stays_within_the_seconds_allowed(monkeypatch):
     # Unwhitened ridges make NUTS take every step that it may.
     scales = np.linalg.inv(Ridges.root[:23, :23]).T
     monkeypatch.setattr(target_chains, "at_mode", lambda _, start: Whitening(start, scales))
-    posterior, spent = sample_named("factor", sample, sf.fit_factors(sample, 2), 2.0, 0)
+    posterior, spent = planned_run("factor", sample, sf.fit_factors(sample, 2), 2.0, 0)()
     steps, sampler = posterior["sample_stats"]["n_steps"], Sampler(models.factor(sample, 2))
     assert steps.median() == steps.max() == 15
     assert sampler.seconds(Effort(500, chains=2)) * 3 < spent <= 2.0
