@@ -7,10 +7,10 @@ import numpy as np
 import pymc as pm
 from scipy.special import ndtri
 
-from spikefactor.models.gibbs.cells import Cells
 from spikefactor.models.gibbs.chains import initial_state, prior_of, run_chains
 from spikefactor.models.gibbs.conjugate import State, orthogonal_loadings
 from spikefactor.models.gibbs.latent import LatentChain, sweep_seconds
+from spikefactor.models.gibbs.latent_cells import Cells
 from spikefactor.models.gibbs.truncated_normal import single
 from spikefactor.models.margins import latent_bounds, mean_between
 from spikefactor.models.own_samplers import sampler_of

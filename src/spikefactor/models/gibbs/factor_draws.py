@@ -12,7 +12,6 @@ import numpy as np
 import pymc as pm
 
 from spikefactor.models.distributions import parameters_of
-from spikefactor.models.gibbs.cells import Cells
 from spikefactor.models.gibbs.chains import initial_state, prior_of, run_chains
 from spikefactor.models.gibbs.conjugate import (
     Prior,
@@ -22,6 +21,7 @@ from spikefactor.models.gibbs.conjugate import (
     orthogonal_loadings,
 )
 from spikefactor.models.gibbs.latent import MOST_FEATURES_REDUCED, LatentChain, sweep_seconds
+from spikefactor.models.gibbs.latent_cells import Cells
 from spikefactor.models.gibbs.truncated_normal import single
 from spikefactor.models.gibbs.unshrinking import unshrunk
 from spikefactor.models.observation import observed_rows, reads_rows

@@ -11,7 +11,6 @@ those vary as the cross-products of Σw rows would, so the draws have the spread
 
 import numpy as np
 
-from spikefactor.models.gibbs.cells import Cells, rescale
 from spikefactor.models.gibbs.conjugate import (
     Prior,
     Products,
@@ -20,6 +19,7 @@ from spikefactor.models.gibbs.conjugate import (
     orthogonal_loadings,
     score_distribution,
 )
+from spikefactor.models.gibbs.latent_cells import Cells, rescale
 from spikefactor.models.gibbs.truncated_normal import single, slice_step
 from spikefactor.models.gibbs.unshrinking import unshrunk
 from spikefactor.numerics.arrays import Array
