@@ -25,8 +25,9 @@ LIKELIHOODS = {"gaussian": FactorNormal, "student": FactorStudentT}
 MANY_MISSING = 0.1
 # A bias below this many standard errors leaves the coverage of an interval as it is.
 NEGLIGIBLE_BIAS = 0.25
-# The mean's prior is this many of the features' standard deviations wide.
-MEAN_SPREAD = 2.0
+# The mean's prior is this many of the features' standard deviations wide. Beyond so many features
+# it widens with √p, or the p priors together would pin the mean along each factor.
+MEAN_SPREAD, FEW_FEATURES = 2.0, 25
 # A covariance's features are grouped by their share of observed values, in steps of this ratio.
 COVERAGE_STEP = 1.25
 # Polychoric correlations are estimated pair by pair. A feature with a share s of its values has s
@@ -83,7 +84,8 @@ def observe(
     if mean is not None:
         centre = centre + units * mean
     elif has_free_mean(sample):
-        spread = MEAN_SPREAD * scale_of(sample, standardize=True)
+        width = MEAN_SPREAD * math.sqrt(max(sample.n_features / FEW_FEATURES, 1))
+        spread = width * scale_of(sample, standardize=True)
         centre = pm.Normal(
             "mean", centre, pm.Data("mean_spread", spread, dims=feature), dims=feature
         )
