@@ -206,3 +206,10 @@ def test_a_call_that_builds_several_models_leaves_an_open_one_alone(call):
 def test_an_argument_of_the_wrong_kind_is_named(call, cause):
     with pytest.raises(sf.DataError, match=cause):
         call(sf.datasets.harman())
+
+
+@pytest.mark.parametrize("k", [4, 5])
+def test_a_factor_that_barely_replicates_is_named(k):
+    result = sf.analyze(sf.datasets.holzinger_swineford(), k, sampling_seconds=0)
+    assert (result.replication.min() < 0.9) == (k == 5)
+    assert ("F5 come back only roughly" in result.questions["stability"].detail) == (k == 5)

@@ -151,6 +151,8 @@ def stability(
         words.append(
             f"A new sample can expect a congruence of {_floor(float(replication.min()))} or more."
         )
+        if rough := list_names(replication["factor"].values[replication.values < SAME_FACTOR]):
+            words.append(f"Below {SAME_FACTOR}, the loadings of {rough} come back only roughly.")
     for other in others:
         fewer, more = sorted((fit, other), key=lambda each: each.k)
         descent = Descent.between(Level.of(fewer), Level.of(more))
