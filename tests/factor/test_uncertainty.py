@@ -142,3 +142,15 @@ def test_refusals(mdfa_fit, pupils):
     identity = Sample.from_covariance(np.eye(6), n_obs=100)
     with pytest.raises(DataError, match="flat"):
         standard_errors(fit_factors(identity, 2, method="ppca"), identity)
+
+
+def test_a_singular_fit_gets_bootstrap_errors():
+    rows = np.random.default_rng(0).standard_normal((300, 4)) * [0.05, 1, 1, 1e-4]
+    rows[:, 3] += rows[:, 0] + rows[:, 2]
+    fit = fit_factors(rows, 1)
+    errors = standard_errors(fit, rows, replicates=50)
+    assert errors.attrs["method"] == "bootstrap"
+    assert_allclose(errors["loadings"][:2], 300**-0.5, rtol=0.3)
+    for method in ("sandwich", "normal"):
+        with pytest.raises(DataError, match="singular in"):
+            standard_errors(fit, rows, method=method)

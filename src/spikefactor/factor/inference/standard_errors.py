@@ -54,8 +54,8 @@ def standard_errors(
         "sandwich" (also "analytic") holds without normality and for a model that is only
         approximate. "normal" assumes both, as lavaan does by default, and is what a covariance
         without rows gets. "bootstrap" refits, rotates and aligns each replicate. The default is
-        the sandwich, or the bootstrap for p > n. The sandwich and the bootstrap honour the
-        sample's clusters.
+        the sandwich, or the bootstrap for p > n or a singular fit. The sandwich and the bootstrap
+        honour the sample's clusters.
     replicates, random_seed, client
         The size of a bootstrap, which is rounded up to equal batches, its seed, and a Dask client
         to run it on.
@@ -74,7 +74,9 @@ def standard_errors(
     sample = fit.fitted_sample(data)
     estimator = estimator_named(fit.method)
     is_analytic = estimator.curvature is not None and not obstacle("analytic_errors", sample)
-    default = "sandwich" if is_analytic else "bootstrap"
+    # With more zeros in Ψ² than factors the fitted covariance is singular, and has no curvature.
+    is_singular = np.count_nonzero(fit.solution.psi2 == 0) > fit.k
+    default = "sandwich" if is_analytic and not is_singular else "bootstrap"
     method = look_up(METHODS, method or default, "kind of standard errors")
     level = interval_level(ci_prob)
     model = Reported(estimator, fit.standardize, fit.solution, fit.rotated, fit.rotation_rule)
@@ -90,6 +92,11 @@ def standard_errors(
         raise DataError(f'{fit.method} has no curvature on record. Use method="bootstrap".')
     else:
         require("analytic_errors", sample)
+        if is_singular:
+            raise DataError(
+                f"The fitted covariance is singular in {list_names(fit.heywood)}, so analytic "
+                'errors do not exist. Leave one of them out, or use method="bootstrap".'
+            )
         with blas_threads_for(sample.n_features**2):
             errors = _analytic(model, sample, normal=method == "normal")
         if fit.heywood:
