@@ -35,6 +35,7 @@ from spikefactor.sample.source import (
     transformed,
 )
 from spikefactor.sample.table import FEWEST_ROWS, Table, require_size
+from spikefactor.sample.transforms import OVERRIDE
 
 type Data = Sample | pd.DataFrame | xr.DataArray | np.ndarray
 
@@ -231,7 +232,7 @@ class Sample(Quantities):
             decided = decide(self._source, self._estimate, self._dependence)
         prepared = decided and self._from_source(decided[0], self.labels, decided[1])
         if prepared and prepared.transform != self.transform:
-            _refuse_totals(prepared, f"These features' {prepared.transform}")
+            _refuse_totals(prepared, f"These features' {prepared.transform}", f" {OVERRIDE}")
         return prepared
 
     def select(self, *features: Names) -> Self:
@@ -340,11 +341,11 @@ def as_sample(data: Data) -> Sample:
     return sample
 
 
-def _refuse_totals(sample: Sample, what: str) -> None:
+def _refuse_totals(sample: Sample, what: str, otherwise: str = "") -> None:
     if redundant := list(dependent_features(sample)):
         involved = list_names(sample.features[j] for j in sample._dependence.columns)
         raise DataError(
             f"{what} are exactly collinear: {involved}. But for any rounding, some are "
             f"sums or copies of others, as a total is of its items. Leave them out, as with "
-            f"sample.drop({', '.join(map(repr, redundant))}) or exclude={redundant}."
+            f"sample.drop({', '.join(map(repr, redundant))}) or exclude={redundant}.{otherwise}"
         )
