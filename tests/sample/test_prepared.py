@@ -174,6 +174,22 @@ def test_rows_sorted_by_size_within_groups_are_no_random_walks(n_groups):
     assert Kind.TRANSFORMED not in decisions(sizes * shapes + rng.normal(0, 0.4, shapes.shape))
 
 
+@pytest.mark.parametrize("n_groups", [1, 3, 10])
+@pytest.mark.parametrize("seed", range(3))
+def test_rows_sorted_by_a_measurement_with_curved_effects_are_no_time_series(n_groups, seed):
+    rng = np.random.default_rng(seed)
+    ages = np.sort(rng.uniform(-2, 2, (n_groups, 600 // n_groups))).reshape(-1, 1)
+    effects = np.cos(ages * rng.uniform(1, 9, 18) + rng.uniform(0, 6, 18))
+    table = (clean(seed=seed) + effects).assign(age=ages)
+    assert not decisions(table, screen=False) & {Kind.PERSISTENCE, Kind.TRANSFORMED}
+
+
+def test_a_steadily_rising_index_is_no_sign_of_sorting():
+    index = np.random.default_rng(0).gamma(8, size=600).cumsum()
+    found = decisions(persistent().assign(index=index), screen=False)
+    assert found >= {Kind.PERSISTENCE, Kind.TRANSFORMED}
+
+
 def test_a_property_of_the_rows_groups_is_no_random_walk():
     rng = np.random.default_rng(0)
     tax = rng.normal(size=12).repeat(50)

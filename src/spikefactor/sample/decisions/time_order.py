@@ -31,21 +31,29 @@ LEAST_STEP_CORRELATION = -0.25
 JUMPS, MOST_IN_JUMPS = 0.05, 0.75
 # Each of g sorted groups but the last is undone by a jump: 1 − 1/g of the drift, less noise.
 UNDONE = 1 / 3
+# A column that was sorted within groups steps back in less than this share of its steps. Its
+# neighbouring steps have a mean |a − b|/(a + b) of a half, and a steady drift's is below this.
+MOST_RESTARTS, UNEVEN = 0.1, 0.42
 # Repeats of the row before, below this share of the rows, explain no persistence that matters.
 FEWEST_REPEATS = 0.02
 
 
 class Persistence(NamedTuple):
-    """The correlations r₁ and r₂ of each row's noise with the next row's and the next but one's."""
+    """The correlations r₁ and r₂ of each row's noise with the next row's and the next but one's.
+
+    If the rows look sorted by a measurement, that may be the only cause of them.
+    """
 
     first: float = 0.0
     second: float = 0.0
+    looks_sorted: bool = False
 
     @property
     def fades(self) -> bool:
         """Whether φ = (r₁ − r₂)/(1 − r₁) matters. In rows that are listed by class, r₂ is r₁."""
         least = min(abs(self.first) / 2, NEGLIGIBLE) * (1 - self.first)
-        return bool((self.first - self.second) * np.sign(self.first) > least)
+        fall = math.copysign(1, self.first) * (self.first - self.second)
+        return fall > least and not self.looks_sorted
 
 
 def noise_autocorrelation(table: Table, *, is_filtered: bool = False) -> Persistence:
@@ -74,7 +82,9 @@ def noise_autocorrelation(table: Table, *, is_filtered: bool = False) -> Persist
     residuals -= np.outer(basis[:, -1], basis[:, -1] @ residuals)
     (first, error), (second, _) = (_lag_correlation(residuals, basis, lag) for lag in (1, 2))
     matters = abs(first) > max(least, EVIDENT * error) and (is_filtered or _may_be_series(table))
-    return Persistence(first, second) if matters else Persistence()
+    return (
+        Persistence(first, second, _is_sorted_by_measurement(table)) if matters else Persistence()
+    )
 
 
 def _lag_correlation(residuals: Array, basis: Array, lag: int) -> tuple[float, float]:
@@ -93,8 +103,7 @@ def _may_be_series(table: Table) -> bool:
     Sorting by a column or by the total leaves it in order, and sorting further within its ties
     makes neighbours alike in the other columns too. So does listing equal answers together.
     """
-    values = table.values
-    steps = np.diff(np.column_stack([values, np.nansum(values, axis=1)]), axis=0)
+    values, steps = table.values, _steps_with_total(table)
     in_order = ~((steps > 0).any(axis=0) & (steps < 0).any(axis=0))
     is_sorted = (in_order & ((steps == 0).mean(axis=0) > 0.5)).any()
     repeats = np.count_nonzero((steps == 0).all(axis=1))
@@ -102,6 +111,29 @@ def _may_be_series(table: Table) -> bool:
     is_listed = is_listed and 2 * repeats > len(values) - len(np.unique(values, axis=0))
     followers = np.isfinite(steps[:, :-1]).sum(axis=0)
     return not (is_sorted or is_listed) and (2 * followers > np.isfinite(values).sum(axis=0)).all()
+
+
+def _is_sorted_by_measurement(table: Table) -> bool:
+    """Whether a column with few ties, or the total, was sorted as a whole or within groups.
+
+    Its steps go one way but for a few large restarts, as a date's or a price index's may. But the
+    gaps between sorted values are uneven: of two neighbours a and b, a/(a + b) is uniform.
+    """
+    steps = _steps_with_total(table)
+    rises, falls = (steps > 0).sum(axis=0), (steps < 0).sum(axis=0)
+    is_one_way = np.minimum(rises, falls) < MOST_RESTARTS * (rises + falls)
+    is_one_way &= 2 * (rises + falls) > len(steps)
+    for column in steps.T[is_one_way] * np.sign(rises - falls)[is_one_way, None]:
+        gaps, restarts = column[column >= 0], -column[column < 0]
+        sums = gaps[1:] + gaps[:-1]
+        is_uneven = np.mean(np.abs(np.diff(gaps))[sums > 0] / sums[sums > 0]) > UNEVEN
+        if is_uneven and 2 * np.count_nonzero(restarts > gaps.mean()) >= len(restarts):
+            return True
+    return False
+
+
+def _steps_with_total(table: Table) -> Array:
+    return np.diff(np.column_stack([table.values, np.nansum(table.values, axis=1)]), axis=0)
 
 
 def random_walks(table: Table, noise: Persistence) -> Transform | None:
@@ -113,10 +145,10 @@ def random_walks(table: Table, noise: Persistence) -> Transform | None:
     walks = (correlations > LEAST_WALK) & (len(table.values) * (1 - correlations) < UNIT_ROOT)
     if walks.mean() >= 0.5:
         levels = table.values[:, walks]
-        is_series = (_wander(levels) | (noise.fades & ~_start_over(levels))).mean() >= 0.5
+        is_series = (_wander(levels) | (noise.fades & ~_start_over(levels))).mean() > 0.5
         walks = (correlations > SMOOTH) & is_series
     elif (walks := walks & (APART * (1 - correlations) < np.median(1 - correlations))).any():
-        walks[walks] = _wander(table.values[:, walks]) & (not table.is_wide)
+        walks[walks] = _wander(table.values[:, walks]) & (not (table.is_wide or noise.looks_sorted))
     if not walks.any():
         return None
     levels, name = table.values[:, walks], "differences"
