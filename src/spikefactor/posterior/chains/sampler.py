@@ -21,6 +21,7 @@ from spikefactor.posterior.targets.confirmatory_target import ConfirmatoryTarget
 from spikefactor.posterior.targets.exploratory_target import ExploratoryTarget
 from spikefactor.posterior.targets.graph_target import GraphTarget, free_matrix, starts_from_rows
 from spikefactor.posterior.targets.model_graph import ModelGraph, Variables
+from spikefactor.posterior.targets.ridge_target import RidgeTarget, confirmatory_target
 from spikefactor.posterior.targets.symmetry import Symmetry, matched, symmetries
 from spikefactor.posterior.targets.target import Target
 
@@ -164,7 +165,10 @@ class Sampler:
                 try:
                     chains = self._run(mode, effort, rng, progressbar)
                 except FarFromNormalError:
-                    self.own, self._fallback, self._modes = self._fallback, None, []
+                    if isinstance(mode.target, RidgeTarget):
+                        self._modes = self._built_in_modes(plain=True)
+                    else:
+                        self.own, self._fallback, self._modes = self._fallback, None, []
                     return self.run(effort, rng, progressbar=progressbar)
                 visited = _visits(chains.draws, shares)
                 if not found or visited.argmax() == at:
@@ -172,9 +176,9 @@ class Sampler:
                     visits = np.maximum(visits, visited)
         return found
 
-    def _built_in_modes(self) -> list[_Mode]:
-        if self.settings.design:
-            only = ConfirmatoryTarget(self.settings.design, self.model)
+    def _built_in_modes(self, *, plain: bool = False) -> list[_Mode]:
+        if design := self.settings.design:
+            only = (ConfirmatoryTarget if plain else confirmatory_target)(design, self.model)
             modes: list[tuple[Target, Array, Array]] = [
                 (only, np.zeros(only.size), np.zeros(self.size.p))
             ]
@@ -220,7 +224,8 @@ class Sampler:
             return self._run_own(mode.start, effort, rng)
         is_slow = self.size.gradient_seconds() > PARALLEL_FROM_SECONDS
         progress = progress and self.size.seconds(effort) > PROGRESS_FROM_SECONDS
-        options = {"is_slow": is_slow, "progress": progress, "has_fallback": bool(self._fallback)}
+        has_fallback = bool(self._fallback) or isinstance(target, RidgeTarget)
+        options = {"is_slow": is_slow, "progress": progress, "has_fallback": has_fallback}
         found = mode.surrogate.draw(effort, rng) if mode.surrogate else None
         points, statistics = found or draw_chains(target, mode.centre, effort, rng, **options)
         arrays = target.variables(points.reshape(-1, target.size))

@@ -71,7 +71,7 @@ class ConfirmatoryTarget(Target):
             elif name in ("raw_loading_shifts", "raw_intercept_shifts"):
                 self._steps[span] /= np.hypot(design.tolerance, error)
 
-    def _split(self, values: Array) -> dict[str, Array]:
+    def _split(self, values: np.ndarray) -> dict[str, np.ndarray]:
         lead = values.shape[:-1]
         return {
             name: values[..., span].reshape(*lead, *self._shapes[name])
@@ -82,6 +82,18 @@ class ConfirmatoryTarget(Target):
         found = positives(raw["noise"].ravel(), *self._gammas)
         return [each.reshape(raw["noise"].shape) for each in found]
 
+    def _roots(self, y: Array) -> Array:
+        k = self.design.directions.shape[1]
+        roots = np.zeros((*y.shape[:-1], k, k)) + np.eye(k)
+        roots[..., *self._below] = np.sinh(y)
+        return roots / np.sqrt(np.vecdot(roots, roots))[..., None]
+
+    def _by_y(self, by_roots: Array, roots: Array, y: Array, power: float) -> Array:
+        """Carry a gradient by the roots back to y, with that of `power` times log |roots|."""
+        by_rows = by_roots - (np.vecdot(by_roots, roots) + power)[..., None] * roots
+        diagonal = roots.diagonal(axis1=-2, axis2=-1)
+        return (by_rows * diagonal[..., None])[..., *self._below] * np.cosh(y)
+
     def _parameters(self, raw: dict[str, Array], noise: Array) -> Parameters:
         lead, (p, k) = noise.shape[:-1], self.design.directions.shape
 
@@ -90,12 +102,10 @@ class ConfirmatoryTarget(Target):
 
         listed = by_group("raw_loadings")
         reflections = np.sign(listed @ self._pointing)
-        loadings, roots = np.zeros((*lead, p, k)), np.zeros((*lead, k, k)) + np.eye(k)
+        loadings, roots = np.zeros((*lead, p, k)), self._roots(raw["y"])
         loadings[..., *self._listed] = listed + raw.get("raw_loading_shifts", 0)
         if "raw_cross_loadings" in raw:
             loadings[..., *self._crossed] = by_group("raw_cross_loadings")
-        roots[..., *self._below] = np.sinh(raw["y"])
-        roots /= np.sqrt(np.vecdot(roots, roots))[..., None]
         intercepts, (means, log_sds) = np.zeros(noise.shape), np.zeros((2, *lead, k))
         if "raw_intercepts" in raw:
             intercepts += by_group("raw_intercepts") + raw.get("raw_intercept_shifts", 0)
@@ -125,8 +135,7 @@ class ConfirmatoryTarget(Target):
         by_scaled = loadings.mT @ by_common
         along, listed = np.vecdot(by_scaled, scaled), by_loadings[..., *self._listed]
         diagonal, power = roots.diagonal(axis1=-2, axis2=-1), roots.shape[-1] + 2 * LKJ_ETA - 1
-        by_roots = by_scaled * sds[..., None] - (along + power)[..., None] * roots
-        stretch = np.cosh(raw["y"])
+        by_roots, y = by_scaled * sds[..., None], raw["y"]
         by_group = {
             "raw_loadings": listed,
             "raw_loading_shifts": listed,
@@ -136,7 +145,7 @@ class ConfirmatoryTarget(Target):
             "raw_log_factor_sd": along[:, 1:],
             "raw_factor_mean": np.vecmat(by_mu, loadings)[:, 1:],
             "noise": by_noise * slopes + by_gammas,
-            "y": (by_roots * diagonal[..., None])[..., *self._below] * stretch + np.tanh(raw["y"]),
+            "y": self._by_y(by_roots, roots, y, power) + np.tanh(y),
         }
         gradients = np.empty(points.shape)
         for name, span in self._spans.items():
@@ -144,7 +153,7 @@ class ConfirmatoryTarget(Target):
             gradients[:, span] = part.reshape(len(points), span.stop - span.start)
         departures = values[:, : len(self._mean)] - self._mean
         gradients[:, : len(self._mean)] -= departures * self._precision
-        density += gammas.sum(axis=(1, 2)) + np.log(stretch).sum(axis=(1, 2))
+        density += gammas.sum(axis=(1, 2)) + np.log(np.cosh(y)).sum(axis=(1, 2))
         density += power * np.log(diagonal).sum(axis=(1, 2)) - departures**2 @ self._precision / 2
         return density, gradients * self._steps
 
