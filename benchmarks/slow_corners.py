@@ -90,6 +90,7 @@ class Case:
     confirmed = cached_property(
         lambda c: sf.sample_posterior(sf.models.factor(c.sample, pattern=c.pattern))
     )
+    grouped = cached_property(lambda c: sample_groups(c.rows, c.pattern))
     comparison = cached_property(lambda c: sf.compare_estimates(c.draws, c.fit))
     check = cached_property(lambda c: sf.check_model(c.draws, c.sample))
     matrices = cached_property(
@@ -110,6 +111,11 @@ def sample_from(name):
         return sf.sample_posterior(getattr(sf.models, name)(sample, k), progressbar=False)
 
     return call
+
+
+def sample_groups(rows, pattern):
+    model = sf.models.factor(rows, pattern=pattern, groups=np.arange(len(rows)) % 2)
+    return sf.sample_posterior(model, progressbar=False)
 
 
 def run(name, *flags):
@@ -200,13 +206,12 @@ CALLS = {
         "sample_posterior cross_loadings": lambda sample, pattern: sf.sample_posterior(
             sf.models.factor(sample, pattern=pattern, cross_loadings=0.1), progressbar=False
         ),
-        "sample_posterior groups": lambda rows, pattern: sf.sample_posterior(
-            sf.models.factor(rows, pattern=pattern, groups=np.arange(len(rows)) % 2)
-        ),
+        "sample_posterior groups": sample_groups,
         "confirmatory_fit": lambda confirmed: repr(sf.confirmatory_fit(confirmed)),
         "compare_invariance": lambda rows, pattern: sf.compare_invariance(
             rows, pattern, np.arange(len(rows)) % 2
         ),
+        "one_group": lambda grouped: posterior.one_group(grouped, 0),
         "health_of": lambda draws: posterior.health_of(draws),
         "aligned_posterior": lambda draws: posterior.aligned_posterior(draws),
         "compare_estimates": lambda draws, fit: sf.compare_estimates(draws, fit),
@@ -256,11 +261,12 @@ def seconds(call, case, limit):
             start = time.process_time()
             call(*inputs)
             return time.process_time() - start
-    except TimeoutError:
-        return f"> {limit:g}"
     except sf.DataError:
         return "refused"
     except Exception as error:
+        # Numba passes the timeout on as the cause of an error of its own.
+        if TimeoutError in (type(error), type(error.__cause__)):
+            return f"> {limit:g}"
         return f"failed: {type(error).__name__}"
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)

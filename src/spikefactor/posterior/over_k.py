@@ -147,10 +147,11 @@ def pointwise_loo(log_likelihood: xr.Dataset) -> tuple[Array, np.ndarray]:
     """
     values = stacked(log_likelihood["rows"])
     lowest = values.min(axis=0)
-    weights = np.exp(lowest - values)
+    weights = lowest - values
+    np.exp(weights, out=weights)
     means, shapes = weights.mean(axis=0), np.zeros(len(lowest))
     densities = lowest - np.log(means)
-    is_uneven = np.vecdot(weights.T, weights.T) / len(weights) > means**2 / EVEN_WEIGHTS
+    is_uneven = np.einsum("si,si->i", weights, weights) / len(weights) > means**2 / EVEN_WEIGHTS
     if is_uneven.any():
         densities[is_uneven], shapes[is_uneven] = array_stats.loo(values.T[is_uneven, None])[:2]
     return densities, shapes > LARGEST_PARETO_SHAPE

@@ -68,7 +68,7 @@ class FittedRows:
         values = parts[0]
         if len(parts) > 1:
             order = np.concatenate([np.flatnonzero(each) for each in self._members]).argsort()
-            values = np.concatenate(parts, axis=1)[:, order]
+            values = np.concatenate(parts, axis=1).take(order, axis=1)
         like = like.isel(draw=draws).assign_coords(obs=row_labels(self._sample))
         return values.reshape(*places.shape, *values.shape[1:]), like
 
