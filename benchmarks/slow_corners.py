@@ -113,8 +113,8 @@ def sample_from(name):
     return call
 
 
-def sample_groups(rows, pattern):
-    model = sf.models.factor(rows, pattern=pattern, groups=np.arange(len(rows)) % 2)
+def sample_groups(rows, pattern, count=2):
+    model = sf.models.factor(rows, pattern=pattern, groups=np.arange(len(rows)) % count)
     return sf.sample_posterior(model, progressbar=False)
 
 
@@ -206,7 +206,8 @@ CALLS = {
         "sample_posterior cross_loadings": lambda sample, pattern: sf.sample_posterior(
             sf.models.factor(sample, pattern=pattern, cross_loadings=0.1), progressbar=False
         ),
-        "sample_posterior groups": sample_groups,
+        "sample_posterior groups": lambda rows, pattern: sample_groups(rows, pattern),
+        "sample_posterior 10 groups": lambda rows, pattern: sample_groups(rows, pattern, 10),
         "confirmatory_fit": lambda confirmed: repr(sf.confirmatory_fit(confirmed)),
         "compare_invariance": lambda rows, pattern: sf.compare_invariance(
             rows, pattern, np.arange(len(rows)) % 2

@@ -6,11 +6,13 @@ import pytest
 import spikefactor as sf
 from spikefactor import models
 from spikefactor.datasets import simple_structure, simulate_factor
+from spikefactor.models.settings import read_settings
 from spikefactor.posterior import health_of
 from spikefactor.posterior.chains import target_chains
 from spikefactor.posterior.chains.sampler import Sampler
 from spikefactor.posterior.chains.whitening import Whitened, Whitening, at_mode
 from spikefactor.posterior.cost import Effort
+from spikefactor.posterior.targets.confirmatory_target import ConfirmatoryTarget
 from spikefactor.posterior.targets.target import Target
 from spikefactor.robustness.posteriors import planned_run
 
@@ -36,6 +38,20 @@ def test_the_whitening_finds_the_mode_and_the_widths_of_narrow_ridges():
     whitening = at_mode(Ridges(), np.zeros(30))
     assert Whitened(Ridges(), whitening)(np.zeros(30))[0] > -0.2
     np.testing.assert_allclose(np.linalg.svdvals(whitening.root @ Ridges.root.T), 1, rtol=0.01)
+
+
+@pytest.mark.parametrize("invariance", ["configural", "scalar", "approximate"])
+def test_whitening_group_by_group_gives_the_covariance_of_the_whole_hessian(invariance):
+    rows = simulate_factor(80_000, simple_structure(8, 2), random_seed=0).rows
+    pattern = {"a": list(rows.columns[:4]), "b": list(rows.columns[4:])}
+    model = models.factor(rows, pattern=pattern, groups=rows.index % 4, invariance=invariance)
+    target = ConfirmatoryTarget(read_settings(model).design, model)
+    by_groups, axes = at_mode(target, np.zeros(target.size)), np.eye(target.size)
+    assert len(by_groups.own) == 3
+    root = by_groups(axes) - by_groups.centre
+    np.testing.assert_allclose(by_groups.by_white(axes), root.T, atol=1e-9)
+    below, above = (target.stacked(by_groups.centre + it * root)[1] for it in (-0.5, 0.5))
+    np.testing.assert_allclose(np.linalg.svdvals((below - above) @ root.T), 1, rtol=0.1)
 
 
 def test_the_slowest_run_stays_within_the_seconds_allowed(monkeypatch):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from spikefactor.models.kernels.internals import python_model
 from spikefactor.numerics.arrays import Array
 from spikefactor.posterior.chains.hamiltonian import hamiltonian_chains
 from spikefactor.posterior.chains.whitening import Whitened, Whitening, at_mode, by_coordinates
@@ -56,7 +57,9 @@ def draw_chains(
         scattered = np.abs([target.random_start(seed) for seed in range(PILOT.draws)])
         pilot, _ = nuts(Whitening(), _among(scattered), PILOT, progress_bar=False)
         return nuts(Whitening(), _among(target.in_one_labelling(pilot)), effort)
-    if (is_small := target.size <= MOST_WHITENED) or target.is_scaled:
+    count, width = target.blocks.shape
+    entries = target.size * (target.size - count * width) + count * width**2
+    if (is_small := entries <= MOST_WHITENED**2) or target.is_scaled:
         whitening = (at_mode if is_small else by_coordinates)(target, start)
         if suits := whitening.suits(target):
             with ThreadPoolExecutor(cores) as pool:
@@ -94,8 +97,12 @@ def _nuts(
     """
     import nutpie
 
+    if isinstance(target, GraphTarget):
+        model = target.density.for_nutpie(whitening.centre, whitening.root, start)
+    else:
+        model = python_model(Whitened(target, whitening), target.size, start)
     running = nutpie.sample(
-        target.for_nutpie(whitening.centre, whitening.root, start),
+        model,
         blocking=False,
         save_warmup=False,
         **effort._asdict(),

@@ -32,6 +32,8 @@ SMALLEST = 0.1
 MOST_PAIRS, MOST_LISTED = 500, 30
 # A candidate of whose information the free parameters leave this share is not identified.
 UNIDENTIFIED = 1e-6
+# This share is added to each free parameter's information, in case those are not identified either.
+RIDGE = 1e-10
 
 
 class Slot(NamedTuple):
@@ -58,9 +60,12 @@ def modifications(
     free = list(_free(design))
     families = _candidates(design, centres, moments)
     slots = [*free, *(slot for family, _ in families for slot in family)]
-    each_group = enumerate(zip(centres, moments, strict=True))
-    parts = [_score_and_information(slots, g, *pair) for g, pair in each_group]
-    score, information = (np.sum(each, axis=0) for each in zip(*parts, strict=True))
+    score, information = np.zeros(len(slots)), np.zeros((len(slots), len(slots)))
+    for g, pair in enumerate(zip(centres, moments, strict=True)):
+        present = [at for at, slot in enumerate(slots) if slot.group in (-1, g)]
+        own_score, own_information = _score_and_information([slots[at] for at in present], *pair)
+        score[present] += own_score
+        information[np.ix_(present, present)] += own_information
     at = len(free)
     precisions = [
         (design.cross_loadings * design.sds[slot.first]) ** -2 if slot.kind == CROSS_LOADING else 0
@@ -71,8 +76,8 @@ def modifications(
         if slot.kind == CROSS_LOADING:
             value = centres[max(slot.group, 0)].loadings[slot.first, slot.second]
             score[at_slot] -= precisions[at_slot] * value
-    slopes = np.linalg.pinv(information[:at, :at] + np.diag(precisions), hermitian=True, rtol=1e-10)
-    slopes = information[at:, :at] @ slopes
+    diagonal = np.add(precisions, RIDGE * information.diagonal()[:at])
+    slopes = np.linalg.solve(information[:at, :at] + np.diag(diagonal), information[:at, at:]).T
     floor = UNIDENTIFIED * information.diagonal()[at:]
     score = score[at:] - slopes @ score[:at]
     information = information[at:, at:] - slopes @ information[:at, at:]
@@ -138,7 +143,7 @@ def _weighted_residuals(centre: RowDistribution, moments: Moments) -> tuple[Arra
 
 
 def _score_and_information(
-    slots: list[Slot], group: int, centre: RowDistribution, moments: Moments
+    slots: list[Slot], centre: RowDistribution, moments: Moments
 ) -> tuple[Array, Array]:
     """Return one group's share. Each a, b and m is a multiple of a column of [I, ΛΨ, Λ]."""
     (p, k), loadings = centre.loadings.shape, centre.loadings
@@ -155,8 +160,6 @@ def _score_and_information(
         return 0, 0, 0, i + (p + k) * (kind == "mean"), 1
 
     a, b, size, m, shift = map(np.array, zip(*map(columns, slots), strict=True))
-    is_present = np.isin([slot.group for slot in slots], (-1, group))
-    size, shift = size * is_present, shift * is_present
     weights, residuals, errors = _weighted_residuals(centre, moments)
     gram = basis.T @ weights @ basis
     score = size * (basis.T @ residuals @ basis)[a, b] + shift * (errors @ basis)[m]

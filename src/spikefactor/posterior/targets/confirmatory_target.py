@@ -70,6 +70,10 @@ class ConfirmatoryTarget(Target):
                 self._steps[span] /= np.hypot(design.cross_loadings, error)
             elif name in ("raw_loading_shifts", "raw_intercept_shifts"):
                 self._steps[span] /= np.hypot(design.tolerance, error)
+        if self._count > 1:
+            # The first group has no factor means or sds, so it counts with what the others share.
+            places = self._split(np.arange(self.size)).values()
+            self.blocks = np.hstack([it[1 - self._count :] for it in places if it.ndim == 2])
 
     def _split(self, values: np.ndarray) -> dict[str, np.ndarray]:
         lead = values.shape[:-1]

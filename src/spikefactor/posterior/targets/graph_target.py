@@ -1,7 +1,6 @@
 """Any model on the factor distributions as a compiled density, and the modes that it has."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -63,10 +62,6 @@ class GraphTarget(Target):
         """Return the log-density and its gradient."""
         value, gradient = self.density(point)
         return value + self._log_volume, gradient
-
-    def for_nutpie(self, centre: Array, root: Array, start: Callable[[int], Array]) -> Any:
-        """Return nutpie's model, which it calls without Python."""
-        return self.density.for_nutpie(centre, root, start)
 
     def random_start(self, seed: int) -> Array:
         """Return PyMC's start, with its jitter."""

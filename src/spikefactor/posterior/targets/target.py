@@ -9,7 +9,6 @@ import numpy as np
 from scipy.optimize import minimize
 
 from spikefactor.models.kernels.densities import row_terms, row_values
-from spikefactor.models.kernels.internals import python_model
 from spikefactor.models.kernels.statistics import Statistics
 from spikefactor.numerics.arrays import Array
 
@@ -18,18 +17,20 @@ SEARCH_STEPS, LEVEL = 500, 0.01
 # A pattern of missing values costs a gradient as much as the first number of rows. Complete rows
 # save enough to matter where they cost the second number of times less, and the third in rows.
 ROWS_PER_PATTERN, SAVING, ROWS_SAVED = 4, 4, 300
+NO_BLOCKS = np.zeros((0, 0), int)
 
 
 class Target(ABC):
     """The log-density of a point of `size` numbers. If it `is_scaled`, they have about these `sds`.
 
     A built-in model reads the `statistics` of each group's rows through `terms`, and `has_tails`
-    if those are Student-t.
+    if those are Student-t. Each row of `blocks` lists coordinates that only one group's terms have.
     """
 
     size: int
     is_scaled, has_tails = True, False
     sds: Array | float = 1.0
+    blocks: np.ndarray = NO_BLOCKS
     statistics: tuple[Statistics, ...] = ()
     terms: Callable[..., Any] = staticmethod(row_terms)
 
@@ -60,16 +61,6 @@ class Target(ABC):
         other = copy(self)
         other.terms = row_values
         return other
-
-    def for_nutpie(self, centre: Array, root: Array, start: Callable[[int], Array]) -> Any:
-        """Return nutpie's model of z, where the point is centre + z · root, or z with no root."""
-
-        @np.errstate(all="ignore")
-        def whitened(white: Array) -> tuple[float, Array]:
-            value, gradient = self(centre + white.dot(root))
-            return value, root.dot(gradient)
-
-        return python_model(whitened if len(root) else self, self.size, start)
 
     def climb(self, start: Array) -> Array:
         """Return the point that a search for a mode reaches."""
