@@ -99,7 +99,8 @@ def calls(folder):
     for name, (rows, k) in list(data.items()):
         chances = np.random.default_rng(0).random(rows.shape)
         data |= {
-            f"{name}, {it:.0%} missing": (rows.mask(chances < it), k) for it in (0.01, 0.05, 0.2)
+            f"{name}, {it:.0%} missing": (rows.mask(chances < it), k)
+            for it in (0.01, 0.05, 0.2, 0.4)
         }
 
     def seconds(rows, k, build=sf.models.factor, **options):
