@@ -20,6 +20,7 @@ from spikefactor.posterior.chains import convergence
 from spikefactor.posterior.chains.sampler import Sampler
 from spikefactor.posterior.cost import Effort
 from spikefactor.posterior.diagnostics import Health, diagnose
+from spikefactor.posterior.draws import Draws
 from spikefactor.posterior.targets.exploratory_target import ExploratoryTarget
 
 SIMULATION = simulate_factor(
@@ -265,6 +266,27 @@ def test_chains_that_fail_their_checks_are_replaced_by_longer_and_more_careful_o
     repeated = sf.sample_posterior(model)
     assert health_of(repeated).healthy
     assert "draws with a target acceptance rate of 0.93" in repeated.attrs["notes"]
+
+
+@pytest.mark.parametrize("build", [models.factor, models.copula])
+def test_chains_that_are_only_too_short_are_kept_and_lengthened(build, monkeypatch):
+    def short_at_first(draws, others, diverging):
+        health = diagnose(draws, others, diverging)
+        return health._replace(ess=300) if diverging.shape[1] == 1000 else health
+
+    monkeypatch.setattr(convergence, "diagnose", short_at_first)
+    model = build(ROWS, 2)
+    first, longer = (sf.sample_posterior(model, repeat_seconds=it) for it in (0, 60))
+    assert health_of(longer).healthy
+    assert f"so these have {longer['posterior'].sizes['draw']:,} draws" in longer.attrs["notes"]
+    before, after = (it["posterior/uniquenesses"] for it in (first, longer))
+    assert after.indexes["draw"].equals(pd.RangeIndex(after.sizes["draw"]))
+    assert after.sizes["draw"] > 1000
+    np.testing.assert_allclose(after[:, :1000], before)
+    assert (after[:, 1000:2000].values != before.values).mean() > 0.99
+    # Each draw's loadings still belong with its uniquenesses.
+    implied = Draws.of(longer["posterior"].dataset, ROWS.shape[1]).variances
+    np.testing.assert_allclose(implied, 1, rtol=1e-6)
 
 
 def test_ctrl_c_raises_and_returns_no_partial_draws(monkeypatch):

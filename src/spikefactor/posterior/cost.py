@@ -53,28 +53,30 @@ class Effort(NamedTuple):
 
 
 class Size(NamedTuple):
-    """A model's likelihood, its p and k, the rows that it reads, and their missing patterns."""
+    """A model's likelihood, p, k, the rows that it reads, their missing patterns and groups."""
 
     likelihood: str
     p: int
     k: int
     rows: int
     patterns: int = 1
+    groups: int = 1
 
     @property
     def parameters(self) -> int:
         """The number of loadings and uniquenesses."""
-        return self.p * (self.k + 1)
+        return self.groups * self.p * (self.k + 1)
 
     def gradient_seconds(self) -> float:
         """Estimate the time of one gradient."""
-        likelihood, p, k, rows, patterns = self
+        likelihood, p, k, rows, patterns, groups = self
         streamed = 2 * rows * p * (k + STREAMING_COLUMNS)
         by_rows = streamed + 2 * patterns * k**2 * (p + PATTERN_PRODUCTS * k)
         by_rows += PARAMETER_PRODUCTS * rows
         by_transport = rows**2 * (3 * p + EIGEN_PRODUCTS * rows)
         products = by_transport if likelihood == "bures" else by_rows
-        return CALL_SECONDS + PRODUCT_SECONDS * (products + PARAMETER_PRODUCTS * self.parameters)
+        products += PARAMETER_PRODUCTS * self.parameters
+        return groups * CALL_SECONDS + PRODUCT_SECONDS * products
 
     def step_seconds(self) -> float:
         """Estimate the time of one step of a built-in model's chain."""
@@ -105,6 +107,8 @@ def size_of(model: pm.Model) -> Size:
     tables = [model.rvs_to_values[it] for it in factor_variables(model) if it in model.observed_RVs]
     if not tables or tables[0].ndim != 2:
         return Size(settings.likelihood, p, k, p)
-    counts = np.bincount(distinct_patterns(np.isnan(known_value(tables[0])))[1])
+    pattern_of = distinct_patterns(np.isnan(known_value(tables[0])))[1]
+    groups = settings.design.members() if settings.design else [slice(None)]
+    counts = np.concatenate([np.unique_counts(pattern_of[each]).counts for each in groups])
     read = counts.clip(max=p + 1) if settings.likelihood == "gaussian" else counts
-    return Size(settings.likelihood, p, k, int(read.sum()), len(counts))
+    return Size(settings.likelihood, p, k, int(read.sum()), len(counts), len(groups))

@@ -74,7 +74,7 @@ def sample_posterior(
         `posterior_predictive`.
     draws, chains, tune, target_accept
         The sampler's settings, by default four chains of 1,000 draws, and fewer for a large model.
-        Unless `draws` is given, chains that fail their checks are replaced by longer or more
+        Unless `draws` is given, chains that fail their checks are lengthened, or replaced by more
         careful ones.
     max_treedepth
         How often NUTS may double a path. By default 10, or 7 for a model as it was built.

@@ -11,11 +11,12 @@ from spikefactor.memory import require_memory
 from spikefactor.models.observation import observed_rows
 from spikefactor.models.settings import UNSHRUNK, datum
 from spikefactor.notes import Kind, Note
+from spikefactor.numerics.arrays import Array
 from spikefactor.posterior.chains.bridge import Evidence
 from spikefactor.posterior.chains.modes import mix, total_evidence
 from spikefactor.posterior.chains.sampler import Chains, Sampler
 from spikefactor.posterior.cost import Effort
-from spikefactor.posterior.diagnostics import SMALLEST_ESS, Health, diagnose
+from spikefactor.posterior.diagnostics import LENIENT_RHAT, SMALLEST_ESS, Health, diagnose
 from spikefactor.posterior.draws import Draws
 
 # A run that diverged is repeated with the next of these acceptance rates, and so with shorter
@@ -28,7 +29,7 @@ LENGTHENING = 2, 4
 AMPLE_ESS, AMPLE_SHARE = 2 * SMALLEST_ESS, 0.2
 # The processor time that repeats are expected to take at most, in all.
 REPEAT_SECONDS = 60.0
-# Nor does a repeat hold more numbers than this, beside the chains that it replaces.
+# Nor does a repeat hold more numbers than this, beside the earlier chains.
 MOST_REPEATED_ENTRIES = 100_000_000
 # The sampler's store, the loadings, their rotation and the work on them each hold every draw.
 COPIES = 5
@@ -103,36 +104,71 @@ def run_sampler(
     *,
     progressbar: bool = False,
 ) -> Run:
-    """Sample once, and again with more care while the checks fail and the spare time lasts."""
-    notes: list[Note] = []
-    for repeats_left in range(len(CAREFUL_ACCEPTANCE), -1, -1):
-        modes = sampler.run(effort, rng, progressbar=progressbar)
+    """Sample once, and again with more care while the checks fail and the spare time lasts.
+
+    Chains that are merely too short are kept, and the new ones follow them.
+    """
+    kept: list[Chains] = []
+    for repeats in range(len(CAREFUL_ACCEPTANCE) + 1):
+        modes = _following(kept, sampler.run(effort, rng, progressbar=progressbar))
+        length, care = modes[0].variables.sizes["draw"], effort.target_accept
         health = _worst([_health(sampler, each) for each in modes])
-        ample = 0 if sampler.own else min(AMPLE_ESS, AMPLE_SHARE * effort.chains * effort.draws)
+        ample = 0 if sampler.own else min(AMPLE_ESS, AMPLE_SHARE * effort.chains * length)
         wanted = max(health.ess_limit, ample)
         is_ample = health.mixed and health.ess >= wanted
-        if (is_ample and health.healthy) or not repeats_left:
+        if (is_ample and health.healthy) or repeats == len(CAREFUL_ACCEPTANCE):
             break
-        if not is_ample:
-            times = np.clip(np.ceil(wanted / max(1, health.ess)), *LENGTHENING)
-            effort = effort._replace(draws=effort.draws * int(times))
+        times = 1 if is_ample else int(np.clip(np.ceil(wanted / max(1, health.ess)), *LENGTHENING))
+        # Each run of a compiled model settles its factors' order and signs anew.
+        is_sound = not (health.divergences or sampler.graph) and health.rhat <= LENIENT_RHAT
+        kept = modes if is_sound else []
+        effort = effort._replace(draws=length * (times - is_sound))
         if health.divergences:
-            rates = (rate for rate in CAREFUL_ACCEPTANCE if rate > effort.target_accept)
-            effort = effort._replace(target_accept=next(rates, effort.target_accept))
+            rates = (rate for rate in CAREFUL_ACCEPTANCE if rate > care)
+            effort = effort._replace(target_accept=next(rates, care))
         spare_seconds -= spent_seconds(sampler, effort, modes[0].statistics)
-        held = effort.chains * effort.draws * sampler.size.parameters
+        held = effort.chains * length * times * sampler.size.parameters
         if spare_seconds < 0 or held > MOST_REPEATED_ENTRIES:
             break
-        care = "" if sampler.own else f" with a target acceptance rate of {effort.target_accept}"
-        text = (
-            f"The first chains did not clearly pass their checks, and were replaced by chains of "
-            f"{effort.draws:,} draws{care}."
-        )
-        notes = [Note(Kind.SAMPLING, text)]
+    rate = "" if sampler.own else f" with a target acceptance rate of {care}"
+    text = f"The first chains did not clearly pass their checks, so these have {length:,} draws"
+    notes = [Note(Kind.SAMPLING, f"{text}{rate}.")] if repeats else []
     features = sampler.model.coords.get("feature") or ()
     features = features if len(features) == sampler.size.p else range(sampler.size.p)
     chains, on_modes = mix(modes, features, rng)
     return Run(chains, modes, health, notes + on_modes, _log_units(sampler))
+
+
+def _following(earlier: list[Chains], later: list[Chains]) -> list[Chains]:
+    """Append the later chains to the earlier ones, if both sampled the same modes in one way."""
+    first, second = (
+        [(id(it.target), id(it.start), set(it.statistics)) for it in run]
+        for run in (earlier, later)
+    )
+    return list(map(_joined, earlier, later)) if first == second else later
+
+
+def _joined(first: Chains, second: Chains) -> Chains:
+    count, start = first.variables.sizes["chain"], first.variables.sizes["draw"]
+
+    def by_chain(*parts: Array) -> Array:
+        whole = np.concatenate([np.stack(np.split(it, count)) for it in parts], axis=1)
+        return whole.reshape(sum(map(len, parts)), *whole.shape[2:])
+
+    variables, statistics = (
+        xr.concat([before, after.assign_coords(draw=after["draw"] + start)], "draw")
+        for before, after in (
+            (first.variables, second.variables),
+            (first.statistics, second.statistics),
+        )
+    )
+    points = [it.points for it in (first, second) if it.points is not None]
+    return first._replace(
+        variables=variables,
+        draws=Draws(*map(by_chain, first.draws, second.draws)),
+        statistics=statistics,
+        points=np.hstack(points) if points else None,
+    )
 
 
 def _log_units(sampler: Sampler) -> float:

@@ -222,7 +222,7 @@ class Sampler:
     def _run(self, mode: _Mode, effort: Effort, rng: np.random.Generator, progress: bool) -> Chains:
         if (target := mode.target) is None:
             return self._run_own(mode.start, effort, rng)
-        is_slow = self.size.gradient_seconds() > PARALLEL_FROM_SECONDS
+        is_slow = self.size.gradient_seconds() > PARALLEL_FROM_SECONDS * self.size.groups
         progress = progress and self.size.seconds(effort) > PROGRESS_FROM_SECONDS
         has_fallback = bool(self._fallback) or isinstance(target, RidgeTarget)
         options = {"is_slow": is_slow, "progress": progress, "has_fallback": has_fallback}
