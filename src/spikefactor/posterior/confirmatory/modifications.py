@@ -10,6 +10,7 @@ expected change (Sörbom 1989). Candidates are freed one at a time, so that one 
 """
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import combinations, product
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from scipy.special import chdtri
 from spikefactor.models.confirmatory.design import Design
 from spikefactor.numerics.arrays import Array
 from spikefactor.posterior.confirmatory.bayesian_indices import Moments
+from spikefactor.posterior.confirmatory.information import Information, summed
 from spikefactor.posterior.rows.row_distribution import RowDistribution
 
 COLUMNS = ("kind", "item", "other", "estimate", "error", "chi_square")
@@ -57,38 +59,39 @@ def modifications(
             for name in ("loadings", "intercepts")
         }
         centres = [each._replace(**shared) for each in centres]
-    free = list(_free(design))
-    families = _candidates(design, centres, moments)
+    free, families = list(_free(design)), _candidates(design, centres, moments)
     slots = [*free, *(slot for family, _ in families for slot in family)]
-    score, information = np.zeros(len(slots)), np.zeros((len(slots), len(slots)))
-    for g, pair in enumerate(zip(centres, moments, strict=True)):
-        present = [at for at, slot in enumerate(slots) if slot.group in (-1, g)]
-        own_score, own_information = _score_and_information([slots[at] for at in present], *pair)
-        score[present] += own_score
-        information[np.ix_(present, present)] += own_information
-    at = len(free)
-    precisions = [
-        (design.cross_loadings * design.sds[slot.first]) ** -2 if slot.kind == CROSS_LOADING else 0
-        for slot in free
+    groups_of = np.array([slot.group for slot in slots])
+    places = [np.flatnonzero(np.isin(groups_of, (-1, g))) for g in range(len(centres))]
+    parts = [
+        _information([slots[at] for at in own], centres[g], moments[g])
+        for g, own in enumerate(places)
     ]
-    found = list(_clear_cross_loadings(design, groups))
-    for at_slot, slot in enumerate(free):
-        if slot.kind == CROSS_LOADING:
-            value = centres[max(slot.group, 0)].loadings[slot.first, slot.second]
-            score[at_slot] -= precisions[at_slot] * value
-    diagonal = np.add(precisions, RIDGE * information.diagonal()[:at])
-    slopes = np.linalg.solve(information[:at, :at] + np.diag(diagonal), information[:at, at:]).T
-    floor = UNIDENTIFIED * information.diagonal()[at:]
-    score = score[at:] - slopes @ score[:at]
-    information = information[at:, at:] - slopes @ information[:at, at:]
-    start = 0
+    whole = summed(parts, places, len(slots)).diagonal
+    precisions, pulls = _priors(design, free, centres)
+    precisions += RIDGE * whole[: len(free)]
+    for g, own in enumerate(places):
+        at = np.flatnonzero(groups_of[: len(free)] == g)
+        parts[g] = parts[g].given(own.searchsorted(at), precisions[at], pulls[at])
+    at = np.flatnonzero(groups_of[: len(free)] < 0)
+    left = summed(parts, places, len(slots)).given(at, precisions[at], pulls[at])
+    found, end = _clear_cross_loadings(design, groups), len(free)
     for family, tests in families:
-        own, start = slice(start, start + len(family)), start + len(family)
+        at, end = end + np.arange(len(family)), end + len(family)
         units = np.array([_unit(slot, centres) for slot in family])
-        scaled = score[own] / units, information[own, own] / np.outer(units, units)
-        for place, estimate, error in _forward(*scaled, floor[own] / units**2, tests):
+        for place, estimate, error in _forward(left, at, units, UNIDENTIFIED * whole[at], tests):
             found.append((*_names(design, family[place]), estimate, error, (estimate / error) ** 2))
     return pd.DataFrame(found, columns=COLUMNS).astype(dict.fromkeys(COLUMNS[3:], float))
+
+
+def _priors(design: Design, free: list[Slot], centres: list[RowDistribution]) -> Array:
+    """Return the curvatures and the slopes of the priors that matter, on small cross-loadings."""
+    found = np.zeros((2, len(free)))
+    for at, (kind, j, f, g) in enumerate(free):
+        if kind == CROSS_LOADING:
+            precision = (design.cross_loadings * design.sds[j]) ** -2
+            found[:, at] = precision, -precision * centres[max(g, 0)].loadings[j, f]
+    return found
 
 
 def _free(design: Design) -> Iterator[Slot]:
@@ -142,9 +145,7 @@ def _weighted_residuals(centre: RowDistribution, moments: Moments) -> tuple[Arra
     return weights, residuals, errors
 
 
-def _score_and_information(
-    slots: list[Slot], centre: RowDistribution, moments: Moments
-) -> tuple[Array, Array]:
+def _information(slots: list[Slot], centre: RowDistribution, moments: Moments) -> Information:
     """Return one group's share. Each a, b and m is a multiple of a column of [I, ΛΨ, Λ]."""
     (p, k), loadings = centre.loadings.shape, centre.loadings
     basis = np.column_stack([np.eye(p), centre.common @ centre.root.T, loadings])
@@ -163,9 +164,13 @@ def _score_and_information(
     weights, residuals, errors = _weighted_residuals(centre, moments)
     gram = basis.T @ weights @ basis
     score = size * (basis.T @ residuals @ basis)[a, b] + shift * (errors @ basis)[m]
-    information = gram[np.ix_(a, a)] * gram[np.ix_(b, b)] + gram[np.ix_(a, b)] * gram[np.ix_(b, a)]
-    information = np.outer(size, size) * information + np.outer(shift, shift) * gram[np.ix_(m, m)]
-    return moments.n * score, moments.n * information
+
+    def entries(i: np.ndarray, j: np.ndarray) -> Array:
+        common = gram[a[i], a[j]] * gram[b[i], b[j]] + gram[a[i], b[j]] * gram[b[i], a[j]]
+        return moments.n * (size[i] * size[j] * common + shift[i] * shift[j] * gram[m[i], m[j]])
+
+    every = np.arange(len(slots))
+    return Information(moments.n * score, entries(every, every), partial(entries, every[:, None]))
 
 
 def _unit(slot: Slot, centres: list[RowDistribution]) -> float:
@@ -180,19 +185,20 @@ def _unit(slot: Slot, centres: list[RowDistribution]) -> float:
 
 
 def _forward(
-    score: Array, information: Array, floor: Array, tests: int
+    information: Information, family: np.ndarray, units: Array, floor: Array, tests: int
 ) -> Iterator[tuple[int, float, float]]:
     """Yield the strongest candidate with its estimate and error, free it, and go on."""
     limit = chdtri(1, FALSE_ALARM / tests)
     for _ in range(MOST_LISTED):
-        left = np.where(information.diagonal() > floor, information.diagonal(), np.inf)
-        indices = np.where(np.abs(score / left) >= SMALLEST, score**2 / left, 0)
+        score, left = information.score[family], information.diagonal[family]
+        left = np.where(left > floor, left, np.inf)
+        indices = np.where(
+            np.abs(estimates := units * score / left) >= SMALLEST, score**2 / left, 0
+        )
         if indices[best := int(indices.argmax())] < limit:
             return
-        yield best, score[best] / left[best], left[best] ** -0.5
-        slopes = information[best] / left[best]
-        score = score - slopes * score[best]
-        information = information - np.outer(slopes, information[best])
+        yield best, estimates[best], units[best] * left[best] ** -0.5
+        information = information.given(family[[best]])
 
 
 def _clear_cross_loadings(design: Design, groups: list[RowDistribution]) -> list[tuple[Any, ...]]:
