@@ -227,7 +227,9 @@ def test_ids_with_holes_are_ids_and_sparse_ones_are_in_doubt():
         holes = np.sort(RNG.choice(75, 60, replace=False))
         assert Sample.from_rows(MEASURES.assign(**{name: holes})).features == tuple(MEASURES)
     sparse = MEASURES.assign(x=np.sort(RNG.choice(10**6, 60)))
-    with pytest.raises(DataError, match=r"x may be an id or a measurement.*exclude=\['x'\]"):
+    with pytest.raises(
+        DataError, match=r"x may be an id, a time or a measurement.*exclude=\['x'\]"
+    ):
         Sample.from_rows(sparse)
     assert Sample.from_rows(sparse, columns=["*", "x"]).n_features == 6
 
@@ -349,3 +351,45 @@ def test_sorted_ids_are_ids_though_the_rows_have_a_trend():
     table = MEASURES.sort_values("m0")
     table.insert(2, "lfdn", np.arange(60) // 2 + 101)
     assert Sample.from_rows(table).features == tuple(MEASURES)
+
+
+@pytest.mark.parametrize("order", [np.sort, np.asarray])
+@pytest.mark.parametrize(
+    ("start", "span", "places"),
+    [(45_300, 40, 5), (45_300, 40, 0), (1.7e9, 3e6, 3), (1.4e10, 1e7, 0)],
+)
+def test_days_or_seconds_since_an_epoch_are_no_feature(order, start, span, places):
+    frame = ITEMS.copy()
+    frame.insert(2, "x", order(start + span * np.random.default_rng(1).random(120)).round(places))
+    with pytest.raises(DataError, match=r"x may be an id, a time.*exclude=\['x'\]"):
+        Sample.from_rows(frame)
+    assert "x" in Sample.from_rows(frame, columns=["*", "x"]).features
+
+
+def test_large_steady_measurements_are_no_times():
+    rng = np.random.default_rng(2)
+    weather = rng.normal(size=(120, 1)) + rng.normal(size=(120, 4))
+    trend = np.linspace(0, 3, 120)[:, None] + weather
+    population = 50_000 * np.exp(np.linspace(0, 0.1, 120) + 1e-4 * rng.normal(size=120))
+    for rows in (
+        np.column_stack([weather[:, 1:], 101_325 + 500 * weather[:, 0]]),
+        np.column_stack([trend[:, :2], population, trend[:, 2:]]),
+        40_000 + 900 * rng.normal(size=(120, 4)),
+    ):
+        assert Sample.from_rows(rows).n_features == rows.shape[1]
+
+
+@pytest.mark.parametrize("size", [4, 7, 30])
+def test_the_means_of_groups_are_known_among_answers_in_any_order(size):
+    means = ITEMS.groupby(np.arange(120) // size).mean().round(2)
+    means = means[(means % 1 > 0).any(axis=1)]
+    rows = pd.concat([ITEMS, means], ignore_index=True).sample(frac=1, random_state=0)
+    assert sorted(Sample.from_rows(rows).index) == list(range(120))
+
+
+def test_rows_whose_missing_answers_were_filled_with_means_stay():
+    rng = np.random.default_rng(3)
+    skipped = (rng.random((120, 1)) < 0.1) & (np.arange(6) < 4)
+    for missing in (skipped, rng.random(ITEMS.shape) < 0.04):
+        filled = ITEMS.mask(missing).fillna(ITEMS.mean())
+        assert Sample.from_rows(filled).n_obs == 120

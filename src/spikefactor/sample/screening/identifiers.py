@@ -34,6 +34,9 @@ FLAT = 0.4
 DISTINCT, FILLED = 0.98, 0.85
 # No measurement is this large in every row, given to the last digit, and varies as little.
 LONG_NUMBER = 1e6
+# Spreadsheets have counted more days than this since 1983, and other programs more seconds. The
+# times of one study are within this factor of each other.
+FIRST_SERIAL, ONE_STUDY = 30_000, 1.25
 # Steps that differ by less than this share are equal but for rounding.
 EVEN = 0.15
 FIRST_YEAR, LAST_YEAR = 1900, 2100
@@ -60,6 +63,7 @@ def find_ids(values: Array, names: tuple[str, ...]) -> tuple[list[int], list[int
         is_suspect[whole[most]] |= steps[most] >= MOST_CATEGORIES
         year = np.where(head[0] > LONG_NUMBER, head[0] / 10_000, head[0])
         is_suspect |= is_whole & (year >= FIRST_YEAR) & (year < LAST_YEAR)
+    is_suspect |= np.fmin.reduce(head) > FIRST_SERIAL
     verdicts = {
         j: _is_id(values, j, name, at_edge=j in edges)
         for j, (name, may_be) in enumerate(zip(names, is_suspect.tolist(), strict=False))
@@ -73,8 +77,8 @@ def certain_ids(values: Array, names: tuple[str, ...], spared: Collection[object
     ids, possible = find_ids(values, names)
     if doubtful := [names[j] for j in possible if names[j] not in spared]:
         raise ColumnError(
-            f"{list_names(doubtful)} may be an id or a measurement: its numbers hardly repeat, and "
-            f"it is unlike the other columns. To analyse it, pass columns={['*', *doubtful]}.",
+            f"{list_names(doubtful)} may be an id, a time or a measurement: its numbers are unlike "
+            f"those of the other columns. To analyse it, pass columns={['*', *doubtful]}.",
             doubtful,
         )
     return [j for j in ids if names[j] not in spared]
@@ -88,8 +92,17 @@ def _is_id(values: Array, position: int, name: str, *, at_edge: bool) -> bool | 
     column = values[np.isfinite(values[:, position]), position].clip(-LARGEST, LARGEST)
     if at_edge and _is_clock(column):
         return True
-    if not len(column) or (column > np.floor(column)).any():
+    if not len(column):
         return False
+    others = np.delete(values[:, : MOST_COMPARED + 1], slice(position, position + 1), axis=1)
+    # Among thousands of genes, a few are as large and as steady as serial times are.
+    is_serial = len(values) >= max(LONG_RUN, values.shape[1]) and _is_serial(column)
+    # Times of arrival follow any trend of the rows, but rise less smoothly than a population does.
+    steps = np.diff(column) * np.sign(column[-1] - column[0])
+    are_arrivals = is_serial and (steps >= 0).all() and steps.std() > MOSTLY * steps.mean()
+    is_time = is_serial and _stands_apart(values[:, position], others, may_follow=are_arrivals)
+    if (column > np.floor(column)).any():
+        return None if is_time else False
     named, levels = ID_NAME.fullmatch(name), np.unique(column)
     is_unique = len(levels) == len(column)
     # A few values under such a name are a rating of how patient someone is, or a flag.
@@ -97,10 +110,8 @@ def _is_id(values: Array, position: int, name: str, *, at_edge: bool) -> bool | 
         return False
     if named and not named["role"]:
         return True
-    steps = np.diff(column) * np.sign(column[-1] - column[0])
     if len(column) >= FEWEST_IN_ORDER and ((steps == 1).all() or _is_calendar(column)):
         return True
-    others = np.delete(values[:, : MOST_COMPARED + 1], slice(position, position + 1), axis=1)
     # Ranks are numbered too, but they correlate, or fill the table.
     if _is_numbering(column):
         are_ranks = 2 * sum(map(_is_numbering, others.T)) > others.shape[1]
@@ -108,9 +119,8 @@ def _is_id(values: Array, position: int, name: str, *, at_edge: bool) -> bool | 
         return bool(named or (steps >= 0).all() or not is_rank)
     is_sorted = at_edge and (steps > 0).all()
     is_scattered = len(levels) >= max(LONG_RUN, DISTINCT * len(column))
-    if not (named or (is_scattered and (is_sorted or _are_arbitrary(levels, position == 0)))):
-        return False
-    if _shares_units(column, others) or _correlates(values[:, position], others):
+    is_arbitrary = is_scattered and (is_sorted or _are_arbitrary(levels, position == 0))
+    if not (is_time or ((named or is_arbitrary) and _stands_apart(values[:, position], others))):
         return False
     return True if named else None
 
@@ -143,6 +153,12 @@ def _is_clock(column: Array) -> bool:
     return len(column) >= LONG_RUN and bool(np.ptp(steps) < EVEN * steps.min())
 
 
+def _is_serial(column: Array) -> bool:
+    """Whether the numbers are large and close together, as days or seconds since an epoch are."""
+    low, high = column.min(), column.max()
+    return bool(FIRST_SERIAL < low < high < ONE_STUDY * low)
+
+
 def _is_calendar(column: Array) -> bool:
     """Whether the numbers are dates such as 20240131, years in order, or months that come round."""
     year, month, day = column // 10_000, column // 100 % 100, column % 100
@@ -151,6 +167,12 @@ def _is_calendar(column: Array) -> bool:
     are_years = FIRST_YEAR <= low < high < LAST_YEAR and np.isin(steps, [0, 1]).all()
     are_months = low == 1 and 2 < high <= 12 and ((steps == 1) | (steps == low - high)).all()
     return bool((are_dates & (month * day > 0)).all() or are_years or are_months)
+
+
+def _stands_apart(column: Array, others: Array, *, may_follow: bool = False) -> bool:
+    """Whether a column has units of its own, and no correlation unless it `may_follow` a trend."""
+    known = column[np.isfinite(column)].clip(-LARGEST, LARGEST)
+    return not _shares_units(known, others) and (may_follow or not _correlates(column, others))
 
 
 def _shares_units(column: Array, others: Array) -> bool:
