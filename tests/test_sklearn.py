@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.sparse import csr_array
 from scipy.stats import multivariate_normal
 from sklearn.datasets import make_classification
 from sklearn.linear_model import LogisticRegression
@@ -100,3 +101,12 @@ def test_the_automatic_choice_is_scored_as_a_given_number_is():
 def test_a_correlation_table_is_refused():
     with pytest.raises(ValueError, match="correlation"):
         FactorAnalysis(2).fit(holzinger_swineford().corr())
+
+
+def test_sparse_rows_fit_as_dense_ones_and_empty_rows_come_back_empty():
+    rows = ROWS.to_numpy().clip(0)
+    model = FactorAnalysis(3).fit(csr_array(rows))
+    assert_allclose(model.components_, FactorAnalysis(3).fit(rows).components_)
+    rows[0] = np.nan
+    back = model.inverse_transform(model.transform(rows))
+    assert np.isnan(back).any(axis=1).tolist() == [True] + [False] * 399

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
@@ -21,6 +22,7 @@ from spikefactor.numerics.woodbury import ObservedRows
 from spikefactor.rank.posterior.lone_rows import without_lone_rows
 from spikefactor.sample import Sample, dependent_features, table_of
 from spikefactor.sample.core import dropping_columns
+from spikefactor.sample.frames import as_frame
 from spikefactor.sample.screening.square_matrix import refuse_square_matrix
 from spikefactor.sample.table import FEWEST_ROWS
 
@@ -138,7 +140,8 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
     def inverse_transform(self, X: ArrayLike) -> Array:
         """Return the rows that these scores predict."""
         check_is_fitted(self)
-        return check_array(X, ensure_min_features=0) @ self.components_ + self.mean_
+        scores = check_array(X, ensure_min_features=0, ensure_all_finite="allow-nan")
+        return scores @ self.components_ + self.mean_
 
     def get_covariance(self) -> Array:
         """Return ΛΦΛᵀ + diag(uniquenesses)."""
@@ -179,7 +182,7 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
     @property
@@ -201,7 +204,10 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         return k
 
     def _table(self, X: ArrayLike, **checks: Any) -> pd.DataFrame:
-        values = validate_data(self, X, dtype=float, ensure_all_finite="allow-nan", **checks)
+        values = validate_data(
+            self, X, accept_sparse="csr", dtype=float, ensure_all_finite="allow-nan", **checks
+        )
+        values = as_frame(values).to_numpy() if issparse(values) else values
         default = [f"x{column}" for column in range(values.shape[1])]
         return pd.DataFrame(values, columns=getattr(self, "feature_names_in_", default))
 

@@ -1,6 +1,7 @@
 """Held-out rows, keys, and what a fit keeps of its rows."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy.stats import multivariate_normal
@@ -132,3 +133,54 @@ def test_a_key_still_serves_after_items_are_dropped(pupils):
     assert fit.congruence(key).min() > 0.9
     with pytest.raises(DataError, match="t02_cubes"):
         fit_factors(pupils.iloc[:, [0, *range(2, 9)]], 2, rotation="target", target=key)
+
+
+@pytest.mark.parametrize("kind", ["binary", "reversed", "reversed in both", "counts"])
+def test_new_rows_score_alike_as_a_table_and_as_a_sample(pupils, kind):
+    rows, old, new = pupils.iloc[:, 1:9], {}, {}
+    if kind == "binary":
+        rows = (rows > rows.median()).astype(int)
+    elif kind == "counts":
+        rng = np.random.default_rng(0)
+        logs = rng.normal(4, 1, 120) + pupils.iloc[:, :1].to_numpy() * rng.normal(0, 0.2, 120)
+        rows = pd.DataFrame(rng.poisson(np.exp(logs)), pupils.index).add_prefix("g")
+    else:
+        old = {"reverse": ["t02_cubes"]}
+        new = old if kind.endswith("both") else {}
+    sample = Sample.from_rows(rows[::2], **old)
+    fit, high = fit_factors(sample, 1), rows[1::2][pupils["t01_visperc"][1::2] > 5]
+    high = high // 3 if kind == "counts" else high
+    expected = sf.factor_scores(fit, high, sample=sample)
+    assert abs(expected.mean()) > 0.2
+    given = Sample.from_rows(high, **new)
+    assert_allclose(sf.factor_scores(fit, given, sample=sample), expected, atol=1e-8)
+    if not old:
+        with pytest.raises(DataError, match="sample="):
+            sf.factor_scores(fit, given)
+
+
+def test_new_rows_take_the_fitted_slopes_or_keep_their_own(pupils):
+    sample, new = (Sample.from_rows(pupils[j::2], covariates="t24_woody") for j in (0, 1))
+    fit = fit_factors(sample, 3)
+    expected = sf.factor_scores(fit, pupils[1::2], sample=sample)
+    assert_allclose(sf.factor_scores(fit, Sample.from_rows(pupils[1::2]), sample=sample), expected)
+    assert sf.factor_scores(fit, new).shape == expected.shape
+    with pytest.raises(DataError, match="its own covariates"):
+        sf.factor_scores(fit, new, sample=sample)
+
+
+def test_an_item_is_not_reversed_twice_or_in_one_half_only(pupils):
+    sample = Sample.from_rows(pupils[::2], columns="t0*", reverse=["t02_cubes"])
+    fit, key = fit_factors(sample, 2), {"a": ["t0[1-4]*", "-t02_cubes"], "b": "t0[5-9]*"}
+    for use in (fit.congruence, lambda key: rotate(fit, "target", target=key)):
+        with pytest.raises(DataError, match="already reversed t02_cubes"):
+            use(key)
+    with pytest.raises(DataError, match="same reverse="):
+        fit.fit_indices(Sample.from_rows(pupils[1::2], columns="t0*"))
+
+
+def test_a_plain_fit_of_random_walks_says_so(pupils):
+    steps = pupils.iloc[:, :9].sample(frac=1, random_state=0) - pupils.iloc[:, :9].mean()
+    assert 'transform="differences"' in fit_factors(steps.cumsum(), 2).notes[-1]
+    for rows in (steps, steps.loc[steps.sum(axis=1).sort_values().index]):
+        assert not any("random walks" in note for note in fit_factors(rows, 2).notes)

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -303,3 +304,13 @@ def test_the_command_compares_groups(tmp_path, capsys):
     assert sf.load(tmp_path / "levels.nc").level == found["level"] != "scalar"
     assert main(["fit", str(path), *key, "--groups", "school"]) == 2
     assert "spikefactor confirm" in capsys.readouterr().err
+
+
+def test_a_vague_cfi_does_not_grade_the_fit():
+    fit = sf.confirmatory_fit(sampled())
+    assert "by RMSEA" not in fit.verdict
+    indices = fit.indices.copy(deep=True)
+    indices["rmsea"][:], indices["cfi"][:] = [0.03, 0.02, 0, 0.06], [0.73, 0.2, 0.42, 0.99]
+    assert "close by RMSEA" in replace(fit, indices=indices).verdict
+    indices["cfi"][:] = [0.73, 0.1, 0.55, 0.9]
+    assert "fit is poor:" in replace(fit, indices=indices).verdict

@@ -318,3 +318,17 @@ def test_a_table_survives_however_it_is_written(
     sample = read_data(path, gaps="pairwise")
     assert sample.features == tuple(table)
     assert_allclose(sample.rows, table)
+
+
+def test_labels_keep_their_spelling(read):
+    answers = SURVEY.iloc[:60, -12:]
+    padded = [f"{number:04d}" for number in range(60)]
+    assert list(read(answers.set_axis(padded).to_csv(index_label="id")).index) == padded
+    decimals = [f"{number // 20}.{number % 20 + 1}" for number in range(60)]
+    text = answers.assign(id=decimals).to_csv(index=False)
+    assert list(read(text, index="id").index) == decimals
+    assert read(text, clusters="id").clusters.max() == 59
+    with pytest.raises(DataError, match="id may be an id"):
+        read(text)
+    plain = answers.assign(room=["7", "07", "8", "9"] * 15).to_csv(index=False)
+    assert read(plain, clusters="room").clusters.max() == 2

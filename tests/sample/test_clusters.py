@@ -109,3 +109,20 @@ def test_changes_are_taken_within_clusters():
 def test_unusable_clusters_are_refused(labels, message):
     with pytest.raises(DataError, match=message):
         Sample.from_rows(rows_of(30, 0), clusters=labels)
+
+
+@pytest.mark.parametrize("estimator", ["pearson", "polychoric"])
+def test_rmsea_counts_neither_idle_clusters_nor_copies(estimator):
+    answers = np.digitize(rows_of(800, 3), [0.3, 0.9, 1.5])
+
+    def rmsea(rows, clusters=None, held_out=False):
+        sample = Sample.from_rows(rows, clusters=clusters, estimator=estimator)
+        fitted = Sample.from_rows(other, estimator=estimator) if held_out else sample
+        return sf.fit_factors(fitted, 2).fit_indices(sample).rmsea
+
+    other = np.digitize(rows_of(800, 4), [0.3, 0.9, 1.5])
+    for held_out in (False, True):
+        plain = rmsea(answers, held_out=held_out)
+        assert rmsea(answers, np.arange(800), held_out) == pytest.approx(plain, rel=0.01)
+    copied = rmsea(answers.repeat(3, axis=0), np.arange(2400) // 3)
+    assert copied == pytest.approx(rmsea(answers), rel=0.05)

@@ -133,3 +133,10 @@ def test_sparse_counts_keep_their_rare_cells_within_twice_their_dense_size(chang
     tracemalloc.stop()
     assert (sample.n_obs, sample.estimator) == (20_000, "pearson")
     assert peak < 2 * 8 * raw.size
+
+
+@pytest.mark.parametrize("share", [0, 0.1])
+def test_counts_with_missing_cells_are_normalised_too(share):
+    raw = counts().astype(float)
+    raw[np.random.default_rng(0).random(raw.shape) < share] = raw[0, 5] = np.nan
+    assert Sample.from_rows(raw).transform == "counts"

@@ -221,3 +221,25 @@ def test_data_without_noise_are_fitted_at_their_rank():
     fit = sf.fit_factors(rows, sf.rank_posterior(rows).k)
     assert fit.k == 3
     np.testing.assert_allclose(fit.implied_covariance, np.corrcoef(rows.T), atol=1e-6)
+
+
+@pytest.mark.parametrize("count", [2, 7, 12])
+def test_reversed_copies_are_named_however_many(count):
+    answers = items().rank(pct=True).mul(5).apply(np.ceil)
+    copies = (6 - answers.iloc[:, :count]).add_suffix("_r")
+    assert dependent_features(Sample.from_rows(answers.join(copies))) == tuple(copies)
+
+
+def test_sums_that_skip_missing_answers_are_named_though_few_rows_are_complete():
+    rng = np.random.default_rng(0)
+    rows = simulate_factor(400, simple_structure(40, 4, 0.6), random_seed=0).rows
+    answers = (rows * rng.choice([-1, 1], 40)).rank(pct=True).mul(5).apply(np.ceil)
+    answers = answers.mask(rng.random(answers.shape) < 0.1)
+    sums = {f"sum{j}": answers.iloc[:, 10 * j : 10 * j + 10].sum(axis=1) for j in range(4)}
+    assert dependent_features(Sample.from_rows(answers.assign(**sums))) == tuple(sums)
+
+
+def test_a_scale_may_not_hold_its_own_total():
+    rows = items().iloc[:, :4]
+    with pytest.raises(DataError, match=r"exclude=\['total'\]"):
+        sf.scales(rows.assign(total=rows.sum(axis=1)), {"all": "*"})

@@ -393,3 +393,36 @@ def test_rows_whose_missing_answers_were_filled_with_means_stay():
     for missing in (skipped, rng.random(ITEMS.shape) < 0.04):
         filled = ITEMS.mask(missing).fillna(ITEMS.mean())
         assert Sample.from_rows(filled).n_obs == 120
+
+
+@pytest.mark.parametrize("scale", [[-2, -1, 1, 2], [-3, -2, -1, 1, 2, 3], [-3, -1, 1, 3]])
+def test_a_bipolar_scale_needs_no_zero_and_hides_no_code(scale):
+    rng = np.random.default_rng(0)
+    answers = rng.choice(scale, (300, 8))
+    assert Sample.from_rows(answers).n_features == 8
+    with pytest.raises(DataError, match=r"missing=\[-9\]"):
+        Sample.from_rows(np.where(rng.random(answers.shape) < 0.03, -9, answers))
+
+
+def test_small_negative_codes_are_no_bipolar_scale():
+    codes = np.random.default_rng(0).choice([0, -1, -2], ITEMS.shape, p=[0.8, 0.1, 0.1])
+    with pytest.raises(DataError, match="-2 is likely"):
+        Sample.from_rows(ITEMS.mask(codes < 0, codes))
+
+
+@pytest.mark.parametrize("rows", [np.s_[:30], np.s_[-30:]])
+@pytest.mark.parametrize("are_prices", [True, False])
+def test_zeros_that_pad_a_series_are_named(rows, are_prices):
+    series = 0.02 * np.random.default_rng(0).normal(size=(200, 6))
+    series = 50 * np.exp(series.cumsum(axis=0)) if are_prices else series
+    series[rows, 2] = 0
+    with pytest.raises(DataError, match=r"0 is likely a missing code.*missing=\[0\]"):
+        Sample.from_rows(series)
+
+
+def test_zeros_from_which_a_total_grows_or_of_one_class_are_values():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(8, 0.3, size=(200, 6))
+    rows[:40, 2:4] = 0
+    rows[:, 3] = rows[:, 3].cumsum()
+    assert Sample.from_rows(rows).n_features == 6

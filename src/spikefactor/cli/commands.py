@@ -85,7 +85,7 @@ def _analyze(options: Namespace) -> Outcome:
     scales = sf.scales(sample, options.key) if options.key else None
     keywords = _factor_keywords(options) | given(options, "sampling_seconds")
     analysis = sf.analyze(sample, options.k, **keywords)
-    rows = partial(outputs.write_rows, analysis.fit, sample, options)
+    rows = partial(outputs.write_rows, analysis.fit, sample, options, analysis.sample)
     keyed = Keyed.of(scales, analysis.fit, options.key) if scales else None
     return _finish(analysis, summary.of_analysis, sample, options, rows, keyed=keyed)
 

@@ -63,14 +63,16 @@ def write_documents(result: Any, options: Namespace, scales: "Scales | None" = N
         write_table(result, options.tables)
 
 
-def write_rows(fit: "FactorFit", sample: Sample, options: Namespace) -> None:
-    """Write the rows' scores and residuals."""
+def write_rows(
+    fit: "FactorFit", sample: Sample, options: Namespace, fitted: Sample | None = None
+) -> None:
+    """Write the rows' scores and residuals, also of those that the `fitted` sample left out."""
     from spikefactor.factor import factor_residuals, factor_scores
 
     method = {"method": options.score_method} if options.score_method else {}
     for path, compute in ((options.scores, factor_scores), (options.residuals, factor_residuals)):
         if path:
-            write_by_row(compute(fit, sample, **method), sample, path)
+            write_by_row(compute(fit, sample, sample=fitted, **method), sample, path)
 
 
 def write_by_row(values: Any, sample: Sample, path: str) -> None:

@@ -1,4 +1,4 @@
-"""What a fit's notes say about it: Heywood cases, surplus factors and non-convergence."""
+"""What a fit's notes say about it: Heywood cases, surplus factors, non-convergence and walks."""
 
 from collections.abc import Sequence
 from itertools import compress
@@ -19,6 +19,10 @@ from spikefactor.notes import Kind, Note
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.linalg.gram import column_squares
 from spikefactor.numerics.random_matrix import noise_edge
+from spikefactor.sample import Sample, table_of
+from spikefactor.sample.decisions.time_order import Persistence, random_walks
+from spikefactor.sample.frames import MOSTLY
+from spikefactor.sample.transforms import WALKS_REASON
 
 # Notes of these kinds describe one rotation, and are replaced with it.
 OF_ROTATION = (Kind.SURPLUS, Kind.ROTATION_NOT_CONVERGED)
@@ -26,6 +30,8 @@ OF_ROTATION = (Kind.SURPLUS, Kind.ROTATION_NOT_CONVERGED)
 NOISE_MARGIN = 1.25
 # A feature with more leverage than this makes a factor by itself.
 ALONE = 0.75
+# Random walks show in so many first rows and columns, by steps under half of those over this lag.
+WALK_ROWS, WALK_COLUMNS, WALK_LAG = 60, 20, 12
 
 
 def estimation_notes(root: Array, solution: Solution, features: Sequence[str]) -> list[Note]:
@@ -52,6 +58,24 @@ def estimation_notes(root: Array, solution: Solution, features: Sequence[str]) -
         )
         notes.append(Note(Kind.ASSUMPTION, text, names))
     return notes
+
+
+def wandering_notes(sample: Sample) -> list[Note]:
+    """Say so if most features look like random walks, which a plain fit takes as they are."""
+    if sample.rows is None or len(sample.rows) < WALK_ROWS:
+        return []
+    head = sample.rows[:WALK_ROWS, :WALK_COLUMNS]
+    # Rows in no order stop here, at a cost that the smallest fit can bear.
+    near, far = (np.nansum(np.abs(head[lag:] - head[:-lag]), axis=0) for lag in (1, WALK_LAG))
+    if np.mean(near < far / 2) < MOSTLY or not (
+        steps := random_walks(table_of(sample), Persistence())
+    ):
+        return []
+    text = (
+        f"{WALKS_REASON} They were fitted as they are. Pass "
+        f'transform="{steps.name}" for the factors of their changes.'
+    )
+    return [Note(Kind.ASSUMPTION, text)]
 
 
 def renew_notes(

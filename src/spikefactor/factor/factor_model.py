@@ -1,6 +1,6 @@
 """The parameters of a fitted factor model, and what follows from them by algebra."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -19,6 +19,8 @@ from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.linalg.gram import column_squares
 from spikefactor.numerics.linalg.roots import factor_precision
 from spikefactor.sample.frames import Codebook
+
+type Scalings = tuple[float, float, float]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,6 +50,8 @@ class FactorModel:
         False if the sample reversed, transformed or scored its items, or removed covariates.
     codebook
         The sample's worded answers and missing codes, by which new rows are read.
+    pivots
+        For each reverse-keyed feature, the number that its values were subtracted from.
     loss
         d²_BW for MDFA. For ML and PPCA, log|Σ| + tr Σ⁻¹S, less log|S| + p unless p > n. For minres
         and principal axes, the sum of the squared residuals below the diagonal.
@@ -58,9 +62,9 @@ class FactorModel:
     answers
         For ordinal items, what `reliability` and `determinacy` need of the values as recorded.
     scalings
-        What the tests of this model and of the baseline are divided by. They are kept where no
-        test is valid without them: for polychoric or pairwise correlations, for clusters and
-        for many missing values.
+        What the tests of this model and of the baseline are divided by, and the first of those
+        if the rows had no clusters. They are kept where no test is valid without them: for
+        polychoric or pairwise correlations, for clusters and for many missing values.
     """
 
     loadings: xr.DataArray
@@ -84,7 +88,8 @@ class FactorModel:
     transform: str = "none"
     answers: Answers | None = None
     codebook: Codebook = ()
-    scalings: tuple[float, float] | None = None
+    scalings: Scalings | None = None
+    pivots: dict[str, float] = field(default_factory=dict)
 
     @property
     def k(self) -> int:

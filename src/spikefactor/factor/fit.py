@@ -206,7 +206,7 @@ class FactorFit(FactorModel, Result):
     def _shared(self, reference: "FactorFit | Key") -> tuple[Array, Array, list[str]]:
         """Return both standardised loadings on the shared features, and the reference's factors."""
         if isinstance(reference, Mapping):
-            signs = key_signs(without_left_out(reference, self.notes), self.features)
+            signs = key_signs(without_left_out(reference, self.notes), self.features, self.pivots)
             other = signs[signs.any(axis=1)] / np.sqrt(signs.abs().sum())
         else:
             require_fit(reference)

@@ -8,7 +8,7 @@ import numpy as np
 
 from spikefactor.arguments import whole_number
 from spikefactor.errors import DataError, look_up
-from spikefactor.factor.cautions import estimation_notes, renew_notes
+from spikefactor.factor.cautions import estimation_notes, renew_notes, wandering_notes
 from spikefactor.factor.estimators.registry import ESTIMATORS, estimator_named
 from spikefactor.factor.estimators.solution import Solution, canonical_axes
 from spikefactor.factor.fit import FactorFit, require_fit
@@ -30,6 +30,7 @@ from spikefactor.sample import (
     is_recoded,
     is_wide,
     missing_treatment,
+    pivots_of,
     root_of,
     scale_of,
     table_of,
@@ -78,6 +79,8 @@ def fit_factors(
     """
     sample = as_sample(data)
     fit = untested_fit(sample, k, method, standardize, rotation, random_seed, **options)
+    if notes := wandering_notes(sample):
+        fit = replace(fit, notes=(*fit.notes, *notes))
     return with_scalings([fit], sample)[0]
 
 
@@ -125,6 +128,7 @@ def untested_fit(
         dof=float(sample.dof),
         takes_raw_rows=not is_recoded(sample),
         codebook=() if sample.rows is None else table_of(sample).codebook,
+        pivots=pivots_of(sample),
         loss=float(loss),
         converged=bool(solution.converged),
         notes=renew_notes(notes, root, rotated, solution.uniquenesses, sample.dof, factors),
@@ -140,7 +144,7 @@ def with_scalings(fits: Sequence[FactorFit], sample: Sample) -> list[FactorFit]:
     if needs_rows(sample):
         scalings = row_scalings(fits, sample)
     elif missing_treatment(sample) == "shrink":
-        scalings = [(noise_kept(sample, fit.k), 1.0) for fit in fits]
+        scalings = [(kept := noise_kept(sample, fit.k), 1.0, kept) for fit in fits]
     else:
         return list(fits)
     return [replace(fit, scalings=each) for fit, each in zip(fits, scalings, strict=True)]

@@ -1,23 +1,26 @@
 """A scoring key: the items that belong to each scale or factor."""
 
-from collections.abc import Mapping, Sequence
-from itertools import groupby
+from collections.abc import Collection, Mapping, Sequence
+from itertools import compress, groupby
 
 import numpy as np
 import pandas as pd
 
-from spikefactor.errors import DataError
+from spikefactor.errors import DataError, list_names
 from spikefactor.notes import Kind, Note
 from spikefactor.sample.column_names import Names, as_list, find
 
 type Key = Mapping[str, Names]
 
 
-def key_signs(key: Key, features: Sequence[str]) -> pd.DataFrame:
+def key_signs(
+    key: Key, features: Sequence[str], reversed_items: Collection[str] = ()
+) -> pd.DataFrame:
     """Return a row for each feature and a column for each scale: 1, −1 if reversed, or else 0.
 
     Items are names, patterns or ranges, as in `columns=`. A leading minus reverses them, unless a
     column has that very name. A full name overrides a pattern or a range, as in `["E*", "-E2"]`.
+    A minus is refused on the `reversed_items`, which the sample has reversed already.
 
     Examples
     --------
@@ -43,6 +46,13 @@ def key_signs(key: Key, features: Sequence[str]) -> pd.DataFrame:
             column[find(names, features)] = -1 if are_reversed else 1
         if not column.any():
             raise DataError(f"{scale} has no items. List them, or leave it out.")
+    if twice := [
+        name for name in compress(features, signs.min(axis=1) < 0) if name in reversed_items
+    ]:
+        raise DataError(
+            f"The sample has already reversed {list_names(twice)}, and the key would reverse them "
+            "back. Leave out either reverse= or the key's minus signs."
+        )
     return pd.DataFrame(
         signs, pd.Index(features, name="feature"), pd.Index(list(map(str, key)), name="factor")
     )

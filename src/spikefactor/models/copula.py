@@ -37,7 +37,7 @@ from spikefactor.models.starts import Start, likeliest_starts
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.linalg.gram import unit_columns
 from spikefactor.numerics.linalg.roots import short_root
-from spikefactor.sample import Data, Sample, as_sample, table_of
+from spikefactor.sample import Data, Sample, as_sample, pivots_of, table_of
 from spikefactor.sample.preprocessing import preprocessing_of
 from spikefactor.sample.table import FEWEST_ROWS
 from spikefactor.suitability import require
@@ -78,7 +78,8 @@ def copula(data: Data, k: int | None = None, *, pattern: Key | None = None) -> p
     sample, signs = as_sample(data), None
     require("copula", sample)
     if pattern is not None:
-        sample, signs = _named_features(sample, key_signs(pattern, sample.features), k)
+        signs = key_signs(pattern, sample.features, pivots_of(sample))
+        sample, signs = _named_features(sample, signs, k)
         factors = list(signs.columns)
     elif k is None:
         raise DataError("Give the number of factors k, or a pattern.")

@@ -122,7 +122,9 @@ def _read(
     _check_arguments(path, request, options)
     path = Path(path).expanduser()
     named = names_in(request.groups, *map(options.get, ("columns", *ROLES)))
-    request = request._replace(screen=options.get("screen", True), named=named)
+    labels = names_in(request.groups, options.get("index"), options.get("clusters"))
+    screen = options.get("screen", True)
+    request = request._replace(screen=screen, named=named, label_columns=labels)
     if path.is_dir():
         refuse_unless_rows(request, "A folder")
         return Sample.from_rows(path, **options), None

@@ -17,7 +17,8 @@ from spikefactor.sample.screening.identifiers import find_label
 def with_sample_sheet(table: Sheet, request: Request, options: dict[str, Any]) -> tuple[Sheet, Any]:
     """Return the table with the second file's columns that have a role, and the covariates."""
     path = Path(request.covariates_file or "").expanduser()
-    sheet = file_table(path, Request(screen=False, holds_text=True)).frame.dropna(how="all")
+    asked = Request(screen=False, label_columns=request.label_columns, holds_text=True)
+    sheet = file_table(path, asked).frame.dropna(how="all")
     sheet = sheet.reset_index(drop=sheet.index.name is None and sheet.index.dtype.kind == "i")
     sheet = sheet.set_axis(column_names(sheet), axis=1)
     sheet, text = _matched(table.frame, sheet, options.get("index"), path.name)

@@ -24,7 +24,8 @@ ROLES = ("weights", "covariates", "clusters")
 class Request(NamedTuple):
     """The options of `read_data` that are not those of `Sample.from_rows`.
 
-    `named` holds the columns that options name. A file that `holds_text` needs no numbers in a row.
+    `named` holds the columns that options name, and `label_columns` those of them that label rows,
+    clusters or groups. A file that `holds_text` needs no numbers in a row.
     """
 
     n_obs: int | None = None
@@ -40,6 +41,7 @@ class Request(NamedTuple):
     groups: str | None = None
     screen: bool = True
     named: Sequence[object] = ()
+    label_columns: Sequence[object] = ()
     holds_text: bool = False
 
 

@@ -20,6 +20,7 @@ from spikefactor.sample.quantities import (
     is_wide,
     matrix_of,
     missing_treatment,
+    pivots_of,
     root_of,
     scale_of,
 )
@@ -40,6 +41,7 @@ __all__ = [
     "matrix_of",
     "missing_treatment",
     "noting_first",
+    "pivots_of",
     "random_halves",
     "resample",
     "reweighted",

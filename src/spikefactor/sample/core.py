@@ -274,6 +274,12 @@ def without_rows(sample: Sample) -> Sample:
     return replace(sample, n_obs=round(sample.dof + 1), _estimate=estimate, _source=None)
 
 
+def without_clusters(sample: Sample) -> Sample:
+    """Return the same estimate, as if its rows were independent."""
+    source = sample._require_rows()
+    return replace(sample, _source=source._replace(table=replace(source.table, clusters=None)))
+
+
 def with_estimator(sample: Sample, estimator: str, *, gaps: str = "auto") -> Sample:
     """Return the same rows, with any weights, covariates and clusters, under another estimator."""
     if estimator == sample.estimator and (gaps == "auto" or not has_missing_values(sample)):

@@ -30,6 +30,7 @@ from spikefactor.sample.frames import (
 )
 from spikefactor.sample.keying import reflection, reverse_key
 from spikefactor.sample.lazy.sparse import annotation
+from spikefactor.sample.screening.codes.missing_codes import refuse_missing_codes
 from spikefactor.sample.screening.identifiers import certain_ids
 from spikefactor.sample.screening.lost_items import refuse_long_form, refuse_lost_items
 from spikefactor.sample.screening.metadata import (
@@ -38,7 +39,6 @@ from spikefactor.sample.screening.metadata import (
     named_metadata,
     placed_metadata,
 )
-from spikefactor.sample.screening.missing_codes import refuse_missing_codes
 from spikefactor.sample.screening.square_matrix import refuse_square_matrix
 from spikefactor.sample.screening.summary_rows import may_hold_summaries, rows_without_data
 from spikefactor.sample.screening.worded_answers import Answers, code_answers

@@ -23,6 +23,7 @@ from spikefactor.sample.covariance.dependence import (
     dependence_in_rows,
 )
 from spikefactor.sample.covariance.estimate import Estimate
+from spikefactor.sample.covariates import Coding
 from spikefactor.sample.frames import as_frame, match_columns
 from spikefactor.sample.lazy.sparse import is_annotated
 from spikefactor.sample.preparation import beside
@@ -296,9 +297,18 @@ def is_wide(sample: Quantities) -> bool:
     return sample.n_features > sample.n_obs - 1 - sample._n_covariates
 
 
+def pivots_of(sample: Quantities) -> dict[str, float]:
+    """Return the reverse-keyed features, each with the number that it was subtracted from."""
+    pivots = sample._source.table.pivots if sample._source else {}
+    return {name: pivots[name] for name in sample.features if name in pivots} if pivots else {}
+
+
+def coding_of(sample: Quantities) -> Coding | None:
+    """Return how the covariates were coded, if there are any."""
+    return sample._source.coding if sample._source else None
+
+
 def is_recoded(sample: Quantities) -> bool:
     """Whether new rows need more than centring and scaling to be comparable with `rows`."""
-    pivots = sample._source.table.pivots if sample._source else {}
-    is_keyed = not pivots.keys().isdisjoint(sample.features)
     is_changed = sample.transform != "none" or sample.estimator == "polychoric"
-    return is_keyed or is_changed or sample._n_covariates > 0
+    return bool(pivots_of(sample)) or is_changed or sample._n_covariates > 0

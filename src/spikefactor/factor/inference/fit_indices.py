@@ -10,7 +10,7 @@ import pandas as pd
 
 from spikefactor.errors import DataError, look_up
 from spikefactor.factor.estimators.registry import estimator_named
-from spikefactor.factor.factor_model import FactorModel
+from spikefactor.factor.factor_model import FactorModel, Scalings
 from spikefactor.factor.inference.matching import OTHER_DATA, matched_sample
 from spikefactor.factor.inference.residual_size import ResidualSize
 from spikefactor.factor.inference.scalings import (
@@ -214,8 +214,7 @@ def _on_held_out(fit: FactorModel, sample: Sample, statistic: str) -> FitIndices
         return _without_test(found, reason)
     df = math.comb(sample.n_features, 2)
     _require_independent(fit, root.T @ root, sample, df)
-    model, baseline, own = held_out_scalings(fit, sample)
-    return _with_test(found, fit, root, sample.dof, (df, df), (model, baseline), own)
+    return _with_test(found, fit, root, sample.dof, (df, df), *held_out_scalings(fit, sample))
 
 
 def _require_independent(fit: FactorModel, observed: Array, sample: Sample, df: int) -> None:
@@ -235,7 +234,7 @@ def _with_test(
     root: Array,
     dof: float,
     dfs: tuple[float, float],
-    scalings: tuple[float, float] | None,
+    scalings: Scalings | None,
     own_scaling: float | None = None,
 ) -> FitIndices:
     """Add the test of the correlations RᵀR against the fit's, and the indices that follow.
@@ -244,7 +243,7 @@ def _with_test(
     and scaling, so that those of held-out data can be read beside those of the fitted data.
     """
     solution, multiplier = fit.standardized_solution, MULTIPLIERS[found.statistic]
-    (df, baseline_df), (scaling, baseline_scaling) = dfs, scalings or (1.0, 1.0)
+    (df, baseline_df), (scaling, baseline_scaling, unclustered) = dfs, scalings or (1.0, 1.0, 1.0)
     observed, implied, (p, k) = root.T @ root, solution.covariance(), solution.loadings.shape
     loss, baseline = discrepancy(observed, implied), discrepancy(observed, np.eye(p))
     chi_square = multiplier(dof, p, k) * loss / scaling
@@ -262,8 +261,8 @@ def _with_test(
     own_df, own_scaling = degrees_of_freedom(fit)[0], own_scaling or scaling
     excess = (ratio - df) * scaling / own_scaling
     misfit, worst = max(excess, 0), multiplier(dof, p, 0) * baseline - baseline_df
-    # What clusters cost the test is in its scaling, so RMSEA counts the rows that this leaves.
-    worth = own_df / df / scaling * (1 if fit.has_note(Kind.CLUSTERS) else own_scaling)
+    # Clusters weaken the test but do not lessen the misfit, so RMSEA counts the rows they leave.
+    worth = own_df / df * unclustered / scaling
     return replace(
         found,
         scaling=scaling if scalings else math.nan,
@@ -304,7 +303,7 @@ def _test(chi_square: float, df: float, rows: float, size: float) -> dict[str, A
     }
 
 
-def _lacks_rows(fit: FactorModel, scalings: tuple[float, float] | None) -> str | None:
+def _lacks_rows(fit: FactorModel, scalings: Scalings | None) -> str | None:
     if fit.estimator == "polychoric" and scalings is None:
         return "for polychoric correlations it needs the rows, as in fit.fit_indices(data)"
     return None

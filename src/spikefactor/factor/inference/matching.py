@@ -8,7 +8,7 @@ from spikefactor.errors import DataError, list_names
 from spikefactor.factor.factor_model import FactorModel
 from spikefactor.notes import Kind
 from spikefactor.numerics.linalg.gram import column_squares
-from spikefactor.sample import Data, Sample, as_sample, root_of, with_estimator
+from spikefactor.sample import Data, Sample, as_sample, pivots_of, root_of, with_estimator
 
 # Two covariances are the same data's if they agree to this share of the standard deviations.
 SAME_DATA = 1e-6
@@ -49,6 +49,11 @@ def matched_sample(fit: FactorModel, data: Data) -> tuple[Sample, bool]:
         raise DataError(
             "Held-out data must be treated as the fitted ones were. Pass a Sample with "
             f"estimator={fit.estimator!r} and transform={fit.transform!r}."
+        )
+    if alike[0].rows is not None and (plain := sorted(fit.pivots.keys() - pivots_of(alike[0]))):
+        raise DataError(
+            f"The fitted sample reversed {list_names(plain)}, and the held-out one did not. Build "
+            "both with the same reverse=."
         )
     return alike[0], True
 

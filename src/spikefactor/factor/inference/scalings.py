@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from spikefactor.factor.estimators.registry import estimator_named
-from spikefactor.factor.factor_model import FactorModel
+from spikefactor.factor.factor_model import FactorModel, Scalings
 from spikefactor.factor.inference.residual_size import ResidualSize, expected_sizes
 from spikefactor.notes import Kind
 from spikefactor.numerics.arrays import Array
@@ -17,9 +17,8 @@ from spikefactor.numerics.covariance.row_influence import standardised
 from spikefactor.numerics.linalg.gram import unit_columns
 from spikefactor.numerics.threads import blas_threads_for
 from spikefactor.sample import Sample, matrix_of, missing_treatment
+from spikefactor.sample.core import without_clusters
 from spikefactor.sample.influence.units import unit_influence
-
-type Scalings = tuple[float, float]
 
 # With less than this share of the information left, about a tenth of the values being missing,
 # the effective number of rows no longer describes a likelihood estimate's error.
@@ -89,6 +88,8 @@ def noise_kept(sample: Sample, k: int) -> float:
 def row_scalings(fits: Sequence[FactorModel], sample: Sample) -> list[Scalings | None]:
     """Return the scalings of each model and of the baseline, from one pass over the rows.
 
+    Clusters need a second pass, for the model's scaling without them.
+
     They are None where the fitted sample has no rows or the fit no test. Pairs that were never
     observed together have no influence of their own, and the plain test then holds better.
     """
@@ -105,15 +106,17 @@ def row_scalings(fits: Sequence[FactorModel], sample: Sample) -> list[Scalings |
             unit_influence(sample, standardize=True),
             [_baseline_size(sample.n_features), *sizes.values()],
         )
+    alone = None if sample.clusters is None else row_scalings(fits, without_clusters(sample))
     for place, model in zip(sizes, models, strict=True):
         df, baseline_df = degrees_of_freedom(fits[place])
-        model *= noise_kept(sample, fits[place].k)
-        scalings[place] = float(model / df), float(baseline / baseline_df)
+        scaling = float(model * noise_kept(sample, fits[place].k) / df)
+        unclustered = ((alone and alone[place]) or (scaling,))[0]
+        scalings[place] = scaling, float(baseline / baseline_df), unclustered
     return scalings
 
 
-def held_out_scalings(fit: FactorModel, sample: Sample) -> tuple[float, float, float]:
-    """Return the scalings of the fixed model, of the baseline, and of a model fitted afresh.
+def held_out_scalings(fit: FactorModel, sample: Sample) -> tuple[Scalings, float]:
+    """Return the scalings of the fixed model, and that of a model fitted afresh.
 
     The estimate has its own error, in the directions that the model can absorb. There the
     discrepancy's mean is 1 + n_new/n times that of the new sample's error.
@@ -126,11 +129,9 @@ def held_out_scalings(fit: FactorModel, sample: Sample) -> tuple[float, float, f
     absorbed = max(whole - left, 0) * (1 + sample.dof / fit.dof)
     left *= noise_kept(sample, fit.k)
     rows, pairs = _rows_behind(sample), math.comb(p, 2)
-    return (
-        float(rows * (left + absorbed) / pairs),
-        float(rows * baseline / pairs),
-        float(rows * left / degrees_of_freedom(fit)[0]),
-    )
+    fixed, own = (left + absorbed) / pairs, float(rows * left / degrees_of_freedom(fit)[0])
+    alone = own if sample.clusters is None else held_out_scalings(fit, without_clusters(sample))[1]
+    return (float(rows * fixed), float(rows * baseline / pairs), alone), own
 
 
 def _baseline_size(p: int) -> ResidualSize:

@@ -19,8 +19,10 @@ from spikefactor.factor.scores.score_weights import (
 from spikefactor.notes import Kind, Note, notes_as_attrs
 from spikefactor.numerics.arrays import DEFAULT_SEED, Array, Seed
 from spikefactor.parallel import generator
-from spikefactor.sample import Data, Sample, centred_rows
+from spikefactor.sample import Data, Sample, centred_rows, pivots_of, table_of
 from spikefactor.sample.frames import match_columns
+from spikefactor.sample.keying import reflection
+from spikefactor.sample.quantities import coding_of
 from spikefactor.suitability import require
 
 
@@ -51,8 +53,8 @@ def factor_scores(
     method
         "regression", "bartlett", "ten_berge", or "mdfa" for the F of `mdfa_scores`.
     sample
-        The fitted sample. New rows need it if it reversed items, removed covariates or scored
-        ordinal items, so that the same is done to them.
+        The fitted sample. New rows need it if it reversed items, removed covariates, normalised
+        counts or scored ordinal items, so that the same is done to them.
 
     Examples
     --------
@@ -135,7 +137,10 @@ def mdfa_scores(fit: FactorFit, data: Data, *, random_seed: Seed = DEFAULT_SEED)
 
 def _centred_rows(fit: FactorFit, data: Data, sample: Data | None) -> _Rows:
     if isinstance(data, Sample):
-        return _of_sample(fit, data)
+        require("scores", data)
+        if not _must_be_read_again(fit, data, sample):
+            return _of_sample(fit, data)
+        data = _as_recorded(fit, data)
     if sample is not None:
         fitted = fit.fitted_sample(sample)
         aligned = fitted.align(data)
@@ -155,12 +160,48 @@ def _centred_rows(fit: FactorFit, data: Data, sample: Data | None) -> _Rows:
     return _centred_rows(fit, data, fitted)
 
 
+def _must_be_read_again(fit: FactorFit, new: Sample, fitted: Data | None) -> bool:
+    """Whether these are new rows whose values need the fitted sample's thresholds or slopes.
+
+    By their own, they would be centred on themselves, and differ from the fitted rows in nothing.
+    But rows from new batches have only slopes of their own.
+    """
+    if (coding := coding_of(new)) is not None:
+        is_alone = fitted is None and fit.estimator != "polychoric"
+        if is_alone or (isinstance(fitted, Sample) and coding_of(fitted) is coding):
+            return False
+    elif not (_is_rescaled(fit) or _is_rescaled(new) or fit.has_note(Kind.COVARIATES)):
+        return False
+    try:
+        fit.fitted_sample(new)
+    except DataError:
+        return True
+    return False
+
+
+def _is_rescaled(source: Sample | FactorFit) -> bool:
+    return source.estimator == "polychoric" or source.transform == "counts"
+
+
+def _as_recorded(fit: FactorFit, sample: Sample) -> pd.DataFrame:
+    """Return a sample's rows before reverse keying. Counts come back at a common depth."""
+    table, are_counts = table_of(sample), sample.transform == fit.transform == "counts"
+    if table.n_covariates or not (are_counts or sample.transform == "none"):
+        raise DataError(
+            "This Sample was adjusted by its own covariates or transform, so its values are on "
+            "different scales from the fitted ones. Pass the new rows as a table, with the fitted "
+            "Sample as sample=."
+        )
+    offsets, signs = reflection(sample.features, table.pivots)
+    values = np.expm1(table.values) if are_counts else table.values
+    return pd.DataFrame(offsets + signs * values, table.index, list(sample.features))
+
+
 def _kind_of_values(source: Sample | FactorFit) -> tuple[str, bool]:
     return source.transform, source.estimator == "polychoric"
 
 
 def _of_sample(fit: FactorFit, sample: Sample) -> _Rows:
-    require("scores", sample)
     if _kind_of_values(sample) != _kind_of_values(fit):
         sample = sample.prepared()
     if _kind_of_values(sample) != _kind_of_values(fit):
@@ -174,7 +215,13 @@ def _of_sample(fit: FactorFit, sample: Sample) -> _Rows:
         absent = list_names(np.array(fit.features)[columns < 0])
         raise DataError(f"The sample lacks the features {absent}. Add them, or pass a table.")
     values = centred_rows(sample, standardize=False)[:, columns]
-    values += sample.mean[columns] - fit.mean.values
+    values += sample.mean[columns]
+    if (own := pivots_of(sample)) != fit.pivots:
+        # Undo the sample's reversal of what the fit reversed, and then make the fit's.
+        for pivots in ({name: own[name] for name in own.keys() & fit.pivots}, fit.pivots):
+            offsets, signs = reflection(fit.features, pivots)
+            values = offsets * (fit.transform == "none") + signs * values
+    values -= fit.mean.values
     values /= fit.scale.values
     return _Rows(values, sample.index)
 

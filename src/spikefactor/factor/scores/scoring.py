@@ -22,7 +22,9 @@ from spikefactor.results import Result, Section
 from spikefactor.sample import (
     Data,
     Sample,
+    as_sample,
     is_wide,
+    pivots_of,
     root_of,
     scale_of,
     table_of,
@@ -36,7 +38,7 @@ from spikefactor.sample.table import MOST_CATEGORIES
 # The usual rule of scoring manuals: a person needs half of a scale's items to get a score.
 LEAST_ANSWERED = 0.5
 # What the samples say of these is said once for all scales.
-REWORDED = (Kind.MISSING_VALUES, Kind.ESTIMATOR, Kind.LATENT, Kind.ROWS_LEFT_OUT)
+REWORDED = (Kind.MISSING_VALUES, Kind.ESTIMATOR, Kind.LATENT, Kind.ROWS_LEFT_OUT, Kind.CLUSTERS)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -111,9 +113,11 @@ def scales(
         raise DataError(f"least_answered is {least_answered!r}. Give a share from 0 to 1.")
     level = interval_level(ci_prob)
     source, codebook, notes = _coded(data)
-    signs = key_signs(key, source.features if isinstance(source, Sample) else column_names(source))
-    _refuse_double_reversal(source, signs)
-    samples = [_pearson(source, list(signs.index[signs[name] != 0])) for name in signs]
+    if isinstance(source, Sample):
+        signs = key_signs(key, source.features, pivots_of(source))
+    else:
+        signs = key_signs(key, column_names(source))
+    samples = [as_sample(_pearson(source, list(signs.index[signs[name] != 0]))) for name in signs]
     rows = _rows(source, list(signs.index[signs.any(axis=1)]))
     found, items, scores = [], [], {}
     for (name, column), sample in zip(signs.items(), samples, strict=True):
@@ -147,16 +151,8 @@ def scales(
 def _coded(data: Data) -> tuple[Sample | pd.DataFrame, Codebook, list[Note]]:
     if not isinstance(data, Sample):
         return code_answers(as_frame(data), None, {})
-    return data, () if data.rows is None else table_of(data).codebook, []
-
-
-def _refuse_double_reversal(source: Sample | pd.DataFrame, signs: pd.DataFrame) -> None:
-    done = table_of(source).pivots if isinstance(source, Sample) and source.rows is not None else {}
-    if twice := [name for name in signs.index[(signs < 0).any(axis=1)] if name in done]:
-        raise DataError(
-            f"The sample has already reversed {list_names(twice)}, and the key would reverse them "
-            "back. Leave out either reverse= or the key's minus signs."
-        )
+    notes = [note for note in data.notes if note.kind is Kind.CLUSTERS]
+    return data, () if data.rows is None else table_of(data).codebook, notes
 
 
 def _labels(names: Iterable[str], dim: str) -> pd.Index:

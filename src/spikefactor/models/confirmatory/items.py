@@ -8,7 +8,7 @@ import pandas as pd
 from spikefactor.errors import DataError, list_names
 from spikefactor.factor.key import Key, key_signs
 from spikefactor.notes import Kind, Note
-from spikefactor.sample import Data, Sample, as_sample, with_estimator
+from spikefactor.sample import Data, Sample, as_sample, pivots_of, with_estimator
 from spikefactor.sample.core import dropping_rows
 from spikefactor.sample.frames import as_frame, column_names, is_lazy
 from spikefactor.sample.preparation import beside
@@ -21,7 +21,7 @@ def pattern_sample(data: Data, pattern: Key) -> tuple[Sample, pd.DataFrame, list
     """Return the sample of the pattern's items, their signs, and a note on other columns."""
     data = Sample.from_rows(data) if is_lazy(data) else data
     names = data.features if isinstance(data, Sample) else column_names(as_frame(data))
-    signs = key_signs(pattern, names)
+    signs = key_signs(pattern, names, pivots_of(data) if isinstance(data, Sample) else ())
     is_used = signs.any(axis=1)
     items, others = list(signs.index[is_used]), list(signs.index[~is_used])
     _require_identified(signs[is_used])

@@ -19,6 +19,8 @@ ESTIMATES = (
 )
 # The customary largest RMSEA and smallest CFI of each grade of fit. Anything worse is poor.
 GRADES = {"close": (0.06, 0.95), "acceptable": (0.08, 0.9), "mediocre": (0.1, 0.9)}
+# An interval of CFI that spans these values allows both a poor and a close fit.
+VAGUE_CFI = 0.85, 0.95
 MOST_SHOWN = 8
 
 
@@ -95,14 +97,15 @@ class ConfirmatoryFit(Result):
             return f"The pattern has {model}."
         if np.isnan(self.rmsea):
             return f"The pattern has {model}. It has no degrees of freedom, so it cannot misfit."
-        word = next(
-            (
-                word
-                for word, (rmsea, cfi) in GRADES.items()
-                if self.rmsea <= rmsea and self.cfi >= cfi
-            ),
-            "poor",
+        *_, lowest, highest = self.indices["cfi"].values.tolist()
+        is_vague = lowest < VAGUE_CFI[0] and highest > VAGUE_CFI[1]
+        grades = (
+            word
+            for word, (rmsea, cfi) in GRADES.items()
+            if self.rmsea <= rmsea and (is_vague or self.cfi >= cfi)
         )
+        word = next(grades, "poor") + " by RMSEA" * is_vague
+        weak = " The items correlate so weakly that CFI says little, and few patterns would misfit."
         figures = " and ".join(
             f"{name.upper()} {mean:.3f} ({lower:.3f} to {upper:.3f})"
             for name, (mean, _, lower, upper) in (
@@ -111,7 +114,7 @@ class ConfirmatoryFit(Result):
         )
         return (
             f"The pattern has {model}. Its fit is {word}: Bayesian "
-            f"{figures}, with {self.ci_prob:.0%} intervals."
+            f"{figures}, with {self.ci_prob:.0%} intervals.{weak * is_vague}"
         )
 
     def _table(self, name: str) -> pd.DataFrame:

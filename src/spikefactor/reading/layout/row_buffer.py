@@ -2,6 +2,8 @@
 
 import csv
 import io
+import re
+from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
@@ -11,6 +13,7 @@ from spikefactor.reading.sheet import Record
 
 # Cells are handed to pandas between control characters, which no text needs quoting against.
 CELL_END, RECORD_END = "\x1f", "\x1e"
+PADDED = re.compile(r"0\d+")
 
 
 class Cells:
@@ -26,8 +29,11 @@ class Cells:
         self.buffer.write((CELL_END.join(record[: self.width]) + padding + RECORD_END).encode())
         self.firsts.append(record[0].strip() if record else "")
 
-    def to_frame(self, decimal: str) -> pd.DataFrame:
-        """Return the rows under numbered columns, each as numbers if it holds nothing else."""
+    def to_frame(self, decimal: str, labels: Collection[int] = ()) -> pd.DataFrame:
+        """Return the rows under numbered columns, each as numbers if it holds nothing else.
+
+        The columns of `labels`, and a first column of ids, stay text if numbers would lose some.
+        """
         self.buffer.seek(0)
         frame = pd.read_csv(
             self.buffer,
@@ -36,19 +42,30 @@ class Cells:
             quoting=csv.QUOTE_NONE,
             names=range(self.width),
             decimal=decimal,
+            dtype=dict.fromkeys(labels, "str"),
             keep_default_na=False,
             na_values=["", "NA", "NaN", "null"],
             skip_blank_lines=False,
             low_memory=False,
         )
         # A row may be labelled NA, so a first column of text is taken as it was written.
-        if frame[0].dtype == "str":
+        if frame[0].dtype.kind == "i" and frame[0].is_unique:
+            labels = [*labels, 0] if any(map(PADDED.fullmatch, self.firsts)) else labels
+        if frame[0].dtype == "str" or 0 in labels:
             frame[0] = pd.Series([cell or None for cell in self.firsts], dtype="str")
         # The copy joins the parser's separate columns, which makes every later step quick.
         frame = frame.copy()
         for position in frame.columns[frame.dtypes == "str"]:
-            frame[position] = numbers_if_all(plain(frame[position], decimal))
+            parsed = numbers_if_all(plain(frame[position], decimal))
+            if not (position in labels and _loses_spelling(frame[position], parsed)):
+                frame[position] = parsed
         return frame
+
+
+def _loses_spelling(text: pd.Series, parsed: pd.Series) -> bool:
+    """Whether numbers drop the zeros of 007, or merge 1.1 and 1.10. But 07 beside 7 is the same."""
+    are_merged = text.str.strip().str.removesuffix(".0").nunique() > parsed.nunique()
+    return bool(text.str.fullmatch(PADDED).any() != are_merged)
 
 
 def numbers_if_all(column: pd.Series) -> pd.Series:

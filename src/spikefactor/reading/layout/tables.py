@@ -97,7 +97,8 @@ def tabulate(head: list[Record], rest: Iterable[Record], decimal: str, request: 
     given = [0] if request.holds_text else given_lines(request.header)
     block = _first_block(head, given, holds_text=request.holds_text)
     lines = enumerate(chain(head[block.line - 1 :], rest), block.line)
-    parts = [part for each in _tables(_split(lines, block)) for part in _parts(each, decimal)]
+    blocks = _tables(_split(lines, block))
+    parts = [part for each in blocks for part in _parts(each, decimal, request.label_columns)]
     chosen, notes = _choose(parts, request.table)
     sheets = [_sheet(each, is_judged=given is None) for each in chosen]
     frames = [each.frame for each in sheets]
@@ -182,9 +183,10 @@ def _tables(blocks: list[Block]) -> list[Block]:
     return tables
 
 
-def _parts(block: Block, decimal: str) -> list[Part]:
+def _parts(block: Block, decimal: str, label_columns: Sequence[object]) -> list[Part]:
     """Parse a block, and cut it where its rows show that another table starts."""
-    frame, parts = block.cells.to_frame(decimal), []
+    labels = [j for j, name in enumerate(block.header.names) if name in label_columns]
+    frame, parts = block.cells.to_frame(decimal, labels), []
     starts = table_starts(frame, block.cells.firsts, block.breaks)
     for start, stop in pairwise([*starts, len(frame)]):
         row = max(row for row in block.breaks if row <= start)

@@ -33,6 +33,8 @@ APART, FAINT = 5.0, 0.01
 NEIGHBOURING = 0.9
 # A column is rare if less than this share of rows differ from the rest, among this many features.
 RARE, MANY_FEATURES = 0.02, 50
+# An individual has at most this many copies of an allele.
+PLOIDY = 2
 # Pairwise correlations blur a relation by about this share of a variance. A total is then sought
 # among so many columns, in a table of at most so many.
 SLIGHT, MOST_NEIGHBOURS, MOST_SEARCHED = 0.1, 25, 400
@@ -64,7 +66,10 @@ def dependence_in_rows(table: Table) -> Dependence:
     if filled.is_by_design or (found is None and filled.columns):
         return filled
     if found is None:
-        return _among_neighbours(values, ~table.few_valued)
+        # A spreadsheet's sum skips missing values, as if they were zero.
+        skipping = _of_complete(np.nan_to_num(values), values)
+        is_total = skipping.columns and not skipping.is_by_design
+        return skipping if is_total else _among_neighbours(values, ~table.few_valued)
     # A few complete rows of discrete items can be dependent by chance, so ask all that can tell.
     return found if found.is_by_design else _among(values, np.array(found.columns))
 
@@ -156,9 +161,12 @@ def _are_constant_sums(
         part = values[:, columns]
         if (is_rare := (np.abs(part - np.nanmedian(part, axis=0)) > 0).mean(axis=0) < RARE).any():
             return bool((is_sum | is_rare).all())
-    # A reversed copy has a constant sum too, but comes as a lone pair.
-    is_design = len(columns) > 2 * null.shape[1] or 2 * len(columns) > len(variances) > 3
-    return bool(is_sum.all() and is_design)
+    # An item and its reversed copy have a constant sum too. Pairs of alleles or of dummies fill
+    # the table, and have a shorter range than answers do.
+    are_alleles = 2 * len(columns) > len(variances) > 3
+    if values is not None:
+        are_alleles &= float(np.nanmax(part := values[:, columns]) - np.nanmin(part)) <= PLOIDY
+    return bool(is_sum.all() and (len(columns) > 2 * null.shape[1] or are_alleles))
 
 
 def _rounding(values: Array, variances: Array) -> Array:

@@ -24,7 +24,9 @@ def _glance(values: Array) -> Array:
     """Return rows and varying columns spread across the table, or none if it is too narrow."""
     n_rows, p = values.shape
     part = values[:: max(1, n_rows // GLANCE), :: max(1, p // GLANCE)]
-    part = part[:, part.max(axis=0) > part.min(axis=0)]
+    part = part[:, np.fmax.reduce(part) > np.fmin.reduce(part)]
+    if (is_missing := np.isnan(part)).any():
+        part = np.where(is_missing, np.nanquantile(part, 0.5, axis=0, method="lower"), part)
     return part if p >= FEWEST_GENES and part.size and part.min() >= 0 else part[:, :0]
 
 
@@ -35,9 +37,8 @@ def _is_open_ended(part: Array) -> bool:
 
 
 def _are_mostly_whole(values: Array) -> bool:
-    return bool(
-        np.count_nonzero(values != np.floor(values)) <= ESTIMATED * np.count_nonzero(values)
-    )
+    fractions = np.count_nonzero(values > np.floor(values))
+    return bool(fractions <= ESTIMATED * np.count_nonzero(np.abs(values) > 0))
 
 
 def are_counts(values: Array) -> bool:
@@ -52,7 +53,7 @@ def are_counts(values: Array) -> bool:
     is_skewed = np.median(((part - mean) ** 3).mean(axis=0)) > 0
     is_dispersed = np.median(variance / mean) > LEAST_DISPERSION
     is_uneven = high > LEAST_SPREAD * low or np.mean(part == 0) > MANY_ZEROS
-    return bool(is_skewed and is_dispersed and is_uneven and values.min() >= 0)
+    return bool(is_skewed and is_dispersed and is_uneven and np.fmin.reduce(values, None) >= 0)
 
 
 def are_sparse_levels(values: Array) -> bool:

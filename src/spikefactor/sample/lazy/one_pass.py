@@ -19,8 +19,8 @@ from spikefactor.sample.keying import reflection, reverse_key
 from spikefactor.sample.lazy import streaming
 from spikefactor.sample.lazy.parquet_folder import parquet_partitions
 from spikefactor.sample.preparation import Options, choose_features
+from spikefactor.sample.screening.codes.missing_codes import refuse_missing_codes
 from spikefactor.sample.screening.dominant_row import EXTREMES_NOTE, share_of_extremes
-from spikefactor.sample.screening.missing_codes import refuse_missing_codes
 from spikefactor.sample.table import FEWEST_ROWS, Table, left_out, require_finite, require_size
 
 IN_MEMORY = "Load the rows, or a sample of them, into memory for that."

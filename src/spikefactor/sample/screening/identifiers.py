@@ -102,7 +102,10 @@ def _is_id(values: Array, position: int, name: str, *, at_edge: bool) -> bool | 
     are_arrivals = is_serial and (steps >= 0).all() and steps.std() > MOSTLY * steps.mean()
     is_time = is_serial and _stands_apart(values[:, position], others, may_follow=are_arrivals)
     if (column > np.floor(column)).any():
-        return None if is_time else False
+        # Ids such as 3.12 number the members of a family, but ID is also an inner diameter.
+        is_named = name.lower().endswith("id") and ID_NAME.fullmatch(name)
+        is_code = is_named and not _correlates(values[:, position], others)
+        return None if is_time or is_code else False
     named, levels = ID_NAME.fullmatch(name), np.unique(column)
     is_unique = len(levels) == len(column)
     # A few values under such a name are a rating of how patient someone is, or a flag.

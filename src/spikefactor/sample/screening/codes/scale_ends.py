@@ -7,7 +7,7 @@ import numpy as np
 
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.linalg.gram import unit_columns
-from spikefactor.sample.screening.stray_values import FEWEST_ANSWERS, MOST_MISSING, Finding
+from spikefactor.sample.screening.codes.stray_values import FEWEST_ANSWERS, MOST_MISSING, Finding
 from spikefactor.sample.table import FEWEST_ITEMS, MOST_CATEGORIES, MOST_SCREENED, Table
 
 # A scale's ends are judged on about this many of its cells, and on at least this many rows.

@@ -23,6 +23,8 @@ MOST_CODES = 4
 WIDE = 1.5
 # A value near the others that takes more than this share of the answers is a point of their scale.
 MOST_MISSING = 0.15
+# A bipolar scale has at least so many points, and this share of the answers on its negative side.
+SHORTEST_BIPOLAR, RAREST_SIDE = 4, 0.1
 # A column is like another if this share of its values lie within the other's range.
 ALIKE = 0.25
 # A tail's rate of decay is learnt from at least this many of its largest values.
@@ -55,6 +57,8 @@ def stray_values(table: Table) -> Iterator[Finding]:
             edges[code][column] = edge
     for code, of_holders in edges.items():
         holders = np.sort(list(of_holders))
+        if code < 0 and _is_on_bipolar_scale(code, table.values[:, holders]):
+            continue
         if _best_odds(table, code, holders, max(of_holders.values())) > CERTAIN:
             yield Finding(code, holders, "it stands apart from the other values")
 
@@ -107,6 +111,18 @@ def _strays_in(values: Array) -> Iterator[tuple[float, float]]:
             if not (is_odd or _is_customary(code, edge)):
                 break
             yield code, edge
+
+
+def _is_on_bipolar_scale(code: float, values: Array) -> bool:
+    """Whether nearly all values have their mirror images, as on a scale from −3 to 3 without 0."""
+    levels, counts = np.unique_counts(values[values == values])
+    shares, is_mirrored = counts / counts.sum(), np.isin(levels, -levels)
+    return bool(
+        code in levels[is_mirrored]
+        and np.count_nonzero(is_mirrored) >= SHORTEST_BIPOLAR
+        and shares[~is_mirrored].sum() < MOST_MISSING
+        and shares[is_mirrored & (levels < 0)].sum() > RAREST_SIDE
+    )
 
 
 def _is_customary(code: float, edge: float) -> bool:

@@ -7,8 +7,9 @@ import numpy as np
 from spikefactor.errors import list_names
 from spikefactor.notes import Kind, Note
 from spikefactor.sample.column_names import ColumnError
-from spikefactor.sample.screening.scale_ends import false_ends
-from spikefactor.sample.screening.stray_values import MOST_CODES, Finding, stray_values
+from spikefactor.sample.screening.codes.padding import padding_zeros
+from spikefactor.sample.screening.codes.scale_ends import false_ends
+from spikefactor.sample.screening.codes.stray_values import MOST_CODES, Finding, stray_values
 from spikefactor.sample.table import Table
 
 
@@ -51,4 +52,5 @@ def _findings(table: Table) -> dict[float, Finding]:
             cells = values[:, each.columns]
             values[:, each.columns] = np.where(cells == each.code, np.nan, cells)
         table = replace(table, values=values)
+    findings |= {each.code: each for each in padding_zeros(table)}
     return {each.code: each for each in false_ends(table)} | findings

@@ -1,0 +1,1 @@
+"""Numbers that stand for a missing value, one file for each kind of evidence."""
