@@ -388,3 +388,41 @@ def test_many_measurements_are_no_leftovers_of_text():
 def test_three_measurements_in_a_panel_are_no_long_form():
     panel = pd.DataFrame(RNG.normal(size=(N, 3))).assign(land=np.repeat([*"abcdefghij"], 30))
     assert Sample.from_rows(panel.assign(year=np.arange(N) % 30 + 1990)).n_features == 3
+
+
+@pytest.mark.parametrize(
+    ("words", "is_usual"),
+    [
+        (["None", "Mild", "Moderate", "Severe"], True),
+        (["none", "a little", "some", "a lot"], True),
+        (["None", "Rarely", "Sometimes", "Often"], True),
+        (["None", "One", "Two", "Many"], False),
+    ],
+)
+def test_none_is_the_lowest_answer_even_in_a_whole_row(read, words, is_usual):
+    rng = np.random.default_rng(0)
+    codes = np.digitize(rng.normal(size=(200, 1)) + rng.normal(size=(200, 5)), [0.5, 1.2, 2])
+    codes[:2] = 0
+    table = pd.DataFrame(np.array(words)[codes]).add_prefix("q")
+    options = {} if is_usual else {"answers": words}
+    assert np.array_equal(read(table.to_csv(index=False), **options).rows, codes + 1)
+    ordered = table.astype(pd.CategoricalDtype(words, ordered=True))
+    assert np.array_equal(Sample.from_rows(ordered).rows, codes + 1)
+    assert np.nanmin(Sample.from_rows(ordered, missing=["None"]).rows) == 2
+
+
+@pytest.mark.parametrize("words", [["1", "2", "3"], ["Disagree", "Neutral", "Agree"]])
+def test_none_is_missing_among_numbers_and_on_a_scale_with_two_sides(read, words):
+    codes = np.random.default_rng(0).integers(4, size=(200, 5))
+    codes[:, 0] = codes[:, 0].clip(1)
+    table = pd.DataFrame(np.array(["None", *words])[codes]).add_prefix("q")
+    rows = read(table.to_csv(index=False)).rows
+    assert np.array_equal(rows, np.where(codes, codes, np.nan), equal_nan=True)
+
+
+def test_a_rare_inner_answer_keeps_its_place_in_items_that_lack_it():
+    codes = np.random.default_rng(0).choice(4, (300, 8), p=[0.7, 0.2, 0.06, 0.04])
+    codes[:, :3] = codes[:, :3].clip(max=1)
+    codes[[5, 6, 7], [0, 1, 2]] = 3
+    words = np.array(["None", "Mild", "Moderate", "Severe"])
+    assert_array_equal(Sample.from_rows(pd.DataFrame(words[codes]), screen=False).rows, codes + 1)

@@ -26,9 +26,11 @@ type Codebook = tuple[tuple[tuple[str, ...], Mapping[Any, float]], ...]
 NUMERIC_KINDS = "biuf"
 # How pandas, R, SAS, Stata, SQL and spreadsheets write a missing value, in lower case.
 MISSING_WORDS = frozenset(
-    {"", ".", "-", "–", "—", "--", "?", "na", "n/a", "n.a.", "nan", "<na>", "null", "none"}
+    {"", ".", "-", "–", "—", "--", "?", "na", "n/a", "n.a.", "nan", "<na>", "null"}
     | {"#n/a", "#null!", "#div/0!", "#value!", "#num!", "#ref!", "\\n"}
 )
+# Python's missing value among numbers, and the lowest answer on a scale of words that has it.
+NONE = "none"
 # A column with at least this share of numbers is a feature with stray text, not a text column.
 MOSTLY = 0.5
 # A code matches the value that it became when it was stored in single precision.
@@ -154,12 +156,13 @@ def _parse(column: pd.Series, declared: list[float | str]) -> tuple[Array | None
     spelt = text.str.normalize("NFKC").str.lower().replace({"true": "1", "false": "0"})
     numbers = pd.to_numeric(spelt, errors="coerce").to_numpy(float)
     blank, is_word = missing_words(declared), np.isnan(numbers)
+    is_none, blank = (spelt == NONE).to_numpy() & (NONE not in blank), blank | {NONE}
     is_word[is_word] = [plain_words(entry) not in blank for entry in text[is_word]]
     stray, is_filled = is_word[rows], (is_word | ~np.isnan(numbers))[rows]
     if not stray.any():
         return numbers[rows], None
     if isinstance(column.dtype, pd.CategoricalDtype) and column.cat.ordered:
-        return np.where(is_filled, column.cat.codes + 1, np.nan), None
+        return np.where(is_filled | is_none[rows], column.cat.codes + 1, np.nan), None
     if stray.sum() > MOSTLY * is_filled.sum():
         return None, None
     return None, text.iloc[rows[stray]].set_axis(column.index[stray])

@@ -13,6 +13,7 @@ from spikefactor.notes import Kind, Note
 from spikefactor.sample.column_names import ColumnError
 from spikefactor.sample.frames import (
     MOSTLY,
+    NONE,
     Codebook,
     Declared,
     codes_of,
@@ -45,7 +46,7 @@ ADVERBS = (
 )
 # Scales that rise from nothing. Bars join answers that no questionnaire puts side by side.
 LADDERS = [
-    "never|none of the time|not at all, almost never|hardly ever|very rarely|very seldom, "
+    "never|none|none of the time|not at all, almost never|hardly ever|very rarely|very seldom, "
     "rarely|seldom|infrequently|not often|a little of the time, occasionally|once in a while, "
     "sometimes|some of the time, about half the time|about half of the time, "
     "fairly often|quite often|a good bit of the time, often|frequently, "
@@ -54,9 +55,10 @@ LADDERS = [
     "not at all, several days, more than half the days|more than half of the days, "
     "nearly every day",
     "never, less than monthly, monthly, weekly, daily|daily or almost daily",
-    "not at all|not|very slightly or not at all, not very|not much, a little|a little bit|"
-    "slightly, somewhat, moderately|fairly, quite a bit|quite|a lot|mostly, very|very much, "
+    "not at all|not|none|very slightly or not at all, not very|not much, a little|a little bit|"
+    "slightly, somewhat|some, moderately|fairly, quite a bit|quite|a lot|mostly, very|very much, "
     "extremely|completely|certainly",
+    "none|absent, minimal|very mild|slight, mild, moderate, severe, very severe|extreme",
 ]
 # These answer a consent form as often as an item, so they must outnumber the other features.
 YES_OR_NO = {"no": 0, "yes": 1}
@@ -69,8 +71,9 @@ NUMBERED = re.compile(
 NO_ANSWER = re.compile(r"(n't|not) (know|apply|applicable)|prefer not|refused?|no answer|\bn/a")
 # A column with more different entries is free text.
 MOST_ENTRIES = 40
-# An inner answer that none of so many people gave, in each of several items, was not offered.
-ALL_CHOSEN = 50
+# An inner answer that none of so many people gave, in each of several items, was not offered if
+# the second number went beyond it.
+ALL_CHOSEN, FEWEST_BEYOND = 50, 15
 
 
 def _ranks(ladder: str, ending: str = "") -> dict[str, int]:
@@ -103,6 +106,8 @@ def code_answers(
     """
     given = [] if answers is None else _given_scales(answers)
     columns, spellings = _worded_columns(frame, given, declared)
+    # Whether "None" is an answer depends on the scale that the other words choose.
+    nones = {name: words.pop(NONE) for name, words in columns.items() if NONE in words}
     # These scales bring their own numbers, and the usual ones only an order.
     own = list(filter(None, map(_own_numbers, columns.values())))
     numbered: list[Scale] = [*given, dict(ChainMap(*own)) if len(own) > 1 else _anchored(columns)]
@@ -118,7 +123,9 @@ def code_answers(
         shares = np.array([_share_on(scale, words) for scale in scales])
         shares[: len(given)] += shares[: len(given)] > MOSTLY
         if shares.max() > MOSTLY:
-            members[int(shares.argmax())][name] = words
+            members[best := int(shares.argmax())][name] = words
+            if name in nones and NONE in scales[best]:
+                words[NONE] = nones[name]
     if given and min(members, default=len(given)) >= len(given):
         seen = list_names(spellings.values()) or "no words"
         raise DataError(f"No column holds those answers=. The table has: {seen}.")
@@ -173,7 +180,7 @@ def _worded_columns(
             if count and (word := plain_words(entry)) not in blank.difference(*given):
                 words[word] += count
                 spellings[word] = str(entry).strip()
-        if words.keys() - {"true", "false"}:
+        if words.keys() - {"true", "false", NONE}:
             columns[str(column.name)] = words
     return columns, spellings
 
@@ -240,12 +247,19 @@ def _versions(items: Columns, scale: Scale) -> list[tuple[tuple[str, ...], Scale
     signs = (1, -1) if min(scale.values()) < 0 else (1,)
     used = {n: frozenset(sign * scale[w] for w in items[n] for sign in signs) for n in items}
     shared = Counter(used[name] for name in items if items[name].total() >= ALL_CHOSEN)
-    # A set that only lacks the end of a longer one is that version, with an answer nobody chose.
+
+    def stands_beside(ranks: frozenset[int], longer: frozenset[int]) -> bool:
+        """Whether a set lacks inner answers only, and not because few went as far as those."""
+        alike = (items[name] for name in items if used[name] == ranks)
+        lacking = max(map(abs, longer - ranks))
+        beyond = sum(n for words in alike for w, n in words.items() if abs(scale[w]) > lacking)
+        return {min(longer), max(longer)} <= ranks and beyond >= FEWEST_BEYOND
+
     versions = [
         ranks
         for ranks, n_items in shared.items()
         if n_items >= FEWEST_ITEMS
-        and all({min(longer), max(longer)} <= ranks for longer in shared if longer > ranks)
+        and all(stands_beside(ranks, longer) for longer in shared if longer > ranks)
     ]
     members = defaultdict(list)
     for name, own in used.items():
