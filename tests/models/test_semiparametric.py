@@ -128,3 +128,10 @@ def test_refits_near_zero_uniquenesses_are_known_to_be_slow():
     lengths = {"chains": 1, "draws": 100, "tune": 0}
     assert surplus.seconds(**lengths) > 5 * right.seconds(**lengths)
     assert surplus.chains * surplus.draws < right.chains * right.draws
+
+
+@pytest.mark.parametrize("fixed", [{"loadings": np.ones((5, 1))}, {"uniquenesses": np.ones(5)}])
+def test_the_bootstrap_refuses_fixed_parameters(fixed):
+    model = sf.models.semiparametric(sf.datasets.holzinger_swineford().iloc[:, 4:9], 1)
+    with pytest.raises(sf.DataError, match="cannot fix"):
+        sf.sample_posterior(pm.do(model, fixed), draws=50)

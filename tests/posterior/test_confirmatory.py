@@ -314,3 +314,45 @@ def test_a_vague_cfi_does_not_grade_the_fit():
     assert "close by RMSEA" in replace(fit, indices=indices).verdict
     indices["cfi"][:] = [0.73, 0.1, 0.55, 0.9]
     assert "fit is poor:" in replace(fit, indices=indices).verdict
+
+
+def test_a_pattern_whose_factors_collapse_fails_the_checks():
+    scrambled = {name: list(TESTS.columns[at::3]) for at, name in enumerate("abc")}
+    posterior = sf.sample_posterior(sf.models.factor(TESTS, pattern=scrambled), draws=300)
+    assert "loadings" in sf.check_model(posterior, TESTS).findings
+
+
+def test_groups_are_checked_by_their_labels_and_for_their_means():
+    rows = sf.datasets.simulate_factor(800, np.full((6, 1), 0.7), random_seed=0).rows
+    later, first = rows.index >= 400, rows.columns[0]
+    rows[later] += 0.5
+
+    def check(rows):
+        model = sf.models.factor(rows, pattern={"all": list(rows)}, groups=later)
+        posterior = sf.sample_posterior(model, draws=300)
+        with pytest.raises(sf.DataError, match="with their labels"):
+            sf.check_model(posterior, rows.set_axis(rows.index + 5))
+        return sf.check_model(posterior, rows.sample(frac=1, random_state=0))
+
+    assert check(rows).passes
+    shifted = check(rows.assign(**{first: rows[first] + later}))
+    assert shifted.findings["intercepts"].features[0] == first
+
+
+@pytest.mark.parametrize("build", [sf.models.factor, sf.models.copula])
+def test_a_factor_that_may_follow_either_half_of_its_items_has_two_equal_modes(build):
+    truth = sf.datasets.simple_structure(8, 2, 0.75)
+    half = sf.datasets.simulate_factor(300, truth, random_seed=0).rows
+    swapped = np.argsort(np.asarray(truth)[:, 0] > 0, kind="stable")
+    rows = pd.concat(
+        [half, half.iloc[:, swapped].set_axis(half.columns, axis=1)], ignore_index=True
+    )
+    posterior = sf.sample_posterior(build(rows, pattern={"all": list(rows)}), draws=500)
+    assert "2 separate modes" in posterior.attrs["notes"]
+    explained = posterior["posterior"]["uniquenesses"].isel(feature=0) < 0.7
+    assert explained.mean() == pytest.approx(0.5, abs=0.1)
+
+
+def test_a_factor_within_another_is_named():
+    model = sf.models.factor(TESTS, pattern={"all": list(TESTS), "speed": PATTERN["speed"]})
+    assert "all has all the items of speed" in read_settings(model).notes[-1]

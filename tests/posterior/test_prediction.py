@@ -165,3 +165,25 @@ def test_bad_input_is_refused():
     ]:
         with pytest.raises(sf.DataError, match=message):
             sf.predict(result, new)
+
+
+def test_a_model_of_a_matrix_takes_only_centred_rows():
+    rows = sf.datasets.holzinger_swineford().iloc[:, 4:9] + 50
+    matrix = sf.Sample.from_covariance(rows.cov(), n_obs=len(rows))
+    posterior = sf.sample_posterior(sf.models.factor(matrix, 1), draws=200)
+    fit = sf.fit_factors(matrix, 1)
+    for score in (
+        lambda it: sf.predict(posterior, it)["scores"],
+        lambda it: sf.factor_scores(fit, it),
+    ):
+        assert abs(score(rows - rows.mean()).mean()) < 0.01
+        with pytest.raises(sf.DataError, match="no means"):
+            score(rows[:1])
+
+
+def test_a_copula_predicts_no_negative_count():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(0.8 * rng.normal(size=(300, 1)) + 0.6 * rng.normal(size=(300, 5)))
+    rows = rows.add_prefix("x").assign(x0=rng.poisson(np.exp(1 + rows[0])))
+    posterior = sf.sample_posterior(sf.models.copula(rows, 1), draws=200)
+    assert sf.predict(posterior, rows.assign(x0=np.nan))["rows_lower"][:, 0].min() == 0

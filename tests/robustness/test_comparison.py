@@ -3,12 +3,14 @@ from dataclasses import replace
 import arviz as az
 import numpy as np
 import pytest
+import xarray as xr
 from scipy.stats import ortho_group
 
 import spikefactor as sf
 from spikefactor import models
 from spikefactor.datasets import simple_structure, simulate_factor
 from spikefactor.posterior.draws import Draws
+from spikefactor.robustness.parameter_gaps import side_by_side
 
 PATTERN = simple_structure(9, 2, 0.7)
 ROWS = simulate_factor(400, PATTERN, factor_correlation=0.3, random_seed=0).rows
@@ -125,3 +127,10 @@ def test_the_spiked_posterior_agrees_with_probabilistic_pca():
 def test_another_problem_is_refused(posterior, fit, message):
     with pytest.raises(sf.DataError, match=message):
         sf.compare_estimates(posterior, fit())
+
+
+def test_a_loading_that_only_rounding_moves_counts_as_fixed():
+    summary = xr.Dataset({"mean": ("cell", [0.7, 0.7, 0.0]), "sd": ("cell", [0.03, 0.03, 1e-8])})
+    summary = summary.assign(lower=summary["mean"], upper=summary["mean"])
+    gaps = side_by_side("loadings", summary, np.array([0.73, 0.7, 0.06])).sel(statistic="gap")
+    assert gaps.values == pytest.approx([1, 0, 2])

@@ -245,3 +245,13 @@ def test_each_group_is_checked_apart():
     result = sf.check_model(sf.sample_posterior(model, draws=200, chains=2), rows)
     assert result.notes[0].names == ("b",)
     assert "local dependence" in result.findings
+
+
+@pytest.mark.parametrize("gates", [1, 3])
+def test_questions_that_some_answers_skip_are_no_fault(gates):
+    truth = np.kron(np.eye(2), np.full((7, 1), 0.75))
+    rows = sf.datasets.simulate_factor(1200, truth, factor_correlation=0.4, random_seed=4).rows
+    rows.iloc[(rows.iloc[:, :gates].sum(axis=1) < 0).to_numpy(), 3:7] = np.nan
+    assert sf.analyze(rows, 2, sampling_seconds=0).model_check.passes
+    rows.iloc[:, 8] += rows.iloc[:, 9]
+    assert "local dependence" in sf.analyze(rows, 2, sampling_seconds=0).model_check.findings

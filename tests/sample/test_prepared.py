@@ -226,3 +226,11 @@ def test_bounded_items_are_never_weighted_or_left_out():
     assert decisions(heavy.round().clip(-3, 3)) <= {Kind.LATENT}
     assert not decisions((50 + 25 * heavy).clip(0, 100).round())
     assert decisions(floored(), covariates=age) == {Kind.LATENT}
+
+
+def test_a_floor_in_some_measurements_makes_no_factor():
+    rng = np.random.default_rng(0)
+    rows = 0.8 * rng.normal(size=(800, 1)) + 0.6 * rng.normal(size=(800, 12))
+    rows[:, :4] = rows[:, :4].clip(0.5)
+    assert Sample.from_rows(rows).prepared().estimator == "polychoric"
+    assert sf.rank_posterior(rows).k == 1

@@ -33,7 +33,7 @@ from spikefactor.models.margins import (
 from spikefactor.models.observation import row_labels
 from spikefactor.models.priors import GAMMA_SHAPE, LOADING_DF, NOISE_SHARE, MatrixT, loading_scale
 from spikefactor.models.settings import Settings, datum, write_settings
-from spikefactor.models.starts import Start, likeliest_starts
+from spikefactor.models.starts import START_LOADING, Start, likeliest_starts
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.linalg.gram import unit_columns
 from spikefactor.numerics.linalg.roots import short_root
@@ -48,8 +48,6 @@ SLOPE_SD = 10.0
 FAR = 1e3
 # The correlations of a factor with one feature are not identified, nor a lone factor with two.
 FEWEST_FEATURES, FEWEST_FEATURES_ALONE = 2, 3
-# With a pattern, chains start from loadings of about this size.
-START_LOADING = 0.5
 
 
 def copula(data: Data, k: int | None = None, *, pattern: Key | None = None) -> pm.Model:
@@ -112,8 +110,8 @@ def copula(data: Data, k: int | None = None, *, pattern: Key | None = None) -> p
 
 
 def _starts(scores: Array, weights: Array, k: int, directions: Array | None) -> tuple[Start, ...]:
-    """Return rough values from the pattern, or else the optima of the normal scores' likelihood."""
-    if directions is not None:
+    """Return the optima of the normal scores' likelihood, or a pattern's rough values."""
+    if directions is not None and k > 1:
         noise = np.full(len(directions), 1 - START_LOADING**2)
         return (Start(START_LOADING * directions, noise, float(weights.sum())),)
     root = short_root(unit_columns(scores * np.sqrt(weights)[:, None]))

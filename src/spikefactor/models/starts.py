@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spikefactor.factor.estimators.ml import SMALLEST_UNIQUENESS, solve_ml
+from spikefactor.factor.estimators.ml import SMALLEST_UNIQUENESS, fit_ml, solve_ml
 from spikefactor.factor.rotation.rotations import rotate_loadings
 from spikefactor.models.kernels.axes import Axes, axes_of
 from spikefactor.models.kernels.densities import matrix_t
 from spikefactor.models.priors import GAMMA_SHAPE, LOADING_DF, NOISE_SHARE, loading_scale
 from spikefactor.numerics.arrays import DEFAULT_SEED, Array
 from spikefactor.numerics.linalg.gram import column_squares
+from spikefactor.numerics.linalg.roots import short_root
 from spikefactor.numerics.linalg.spectra import principal_axes
 from spikefactor.numerics.random_matrix import noise_edge
 
@@ -27,6 +28,10 @@ RANDOM_STARTS = 6
 PRECISION = 0.01
 # With more features than this and than rows, the optima of equal factors lie thousands apart.
 MOST_FEATURES = 1000
+# With a pattern, chains start from loadings of about this size.
+START_LOADING = 0.5
+# One factor has rival optima only in so many items, whose second eigenvalue is above this.
+FEWEST_WITH_RIVALS, RIVAL_EIGENVALUE = 4, 1.0
 
 
 class Start(NamedTuple):
@@ -80,6 +85,26 @@ def likeliest_starts(root: Array, first: Start) -> list[Start]:
             found.append(start._replace(log_mass=gain + _prior_mass(start) - _prior_mass(first)))
     found.sort(key=lambda each: -each.log_mass)
     return [each for each in found if each.log_mass > found[0].log_mass - 2 * NEGLIGIBLE]
+
+
+def rival_loadings(root: Array, directions: Array, dof: float) -> list[Array]:
+    """Return starts for a pattern, if some factor could follow either of two sets of its items.
+
+    Each has one such factor at one of its own optima. `root` is that of the correlations.
+    """
+    rivals = []
+    for factor, signs in enumerate(directions.T):
+        if len(items := np.flatnonzero(signs)) < FEWEST_WITH_RIVALS:
+            continue
+        own = short_root(root[:, items])
+        if np.linalg.svdvals(own)[1] ** 2 < RIVAL_EIGENVALUE:
+            continue
+        starts = likeliest_starts(own, Start(*fit_ml(own, 1)[:2], dof))
+        for start in starts if len(starts) > 1 else ():
+            rivals.append(START_LOADING * directions)
+            loadings = start.loadings[:, 0]
+            rivals[-1][items, factor] = loadings * np.copysign(1, loadings @ signs[items])
+    return rivals
 
 
 def collinear_features(root: Array, starts: list[Start]) -> list[int]:

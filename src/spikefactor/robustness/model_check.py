@@ -9,12 +9,14 @@ import xarray as xr
 
 from spikefactor.errors import DataError, list_names
 from spikefactor.factor import FactorFit
+from spikefactor.models.observation import row_labels
 from spikefactor.notes import Kind, Note
 from spikefactor.numerics.arrays import DEFAULT_SEED, Array, Seed
 from spikefactor.numerics.threads import blas_threads_for
 from spikefactor.parallel import generator
 from spikefactor.posterior.confirmatory.group_draws import one_group
 from spikefactor.posterior.draws import Draws
+from spikefactor.posterior.rows.row_distribution import RowDistribution, thinned
 from spikefactor.rank.posterior.probability import RankPosterior, rank_posterior
 from spikefactor.robustness.checks import replicates
 from spikefactor.robustness.checks.limits import (
@@ -87,12 +89,18 @@ def check_model(
     )
     if "group" not in posterior["posterior"]["loadings"].dims:
         return check(posterior_draws(posterior))
-    group_of = posterior["groups"].dataset["group_of"].values
-    if sample.rows is None or len(group_of) != sample.n_obs:
-        raise DataError("A model of several groups is checked on its own rows. Pass those.")
+    group_of, variables = _group_of(posterior, sample), posterior["posterior"].to_dataset()
+    units = posterior["preprocessing"].dataset
+    groups = zip(
+        variables["group"].values.tolist(), RowDistribution.of(thinned(variables)), strict=True
+    )
     checked = {
-        name: check(posterior_draws(one_group(posterior, name)), among=group_of == code)
-        for code, name in enumerate(posterior["posterior"].dataset["group"].values.tolist())
+        name: check(
+            posterior_draws(one_group(posterior, name)),
+            among=group_of == code,
+            means=units["location"].values + units["scale"].values * draws.mean.mean(axis=0),
+        )
+        for code, (name, draws) in enumerate(groups)
     }
     failing = [name for name, each in checked.items() if not each.passes]
     worst = max(
@@ -101,6 +109,19 @@ def check_model(
     text = f"Each group was checked apart, and this is group {worst}, with the most findings."
     text += f" The groups that fail are {list_names(failing)}." * bool(failing)
     return replace(checked[worst], notes=(Note(Kind.OTHER, text, failing), *checked[worst].notes))
+
+
+def _group_of(posterior: xr.DataTree, sample: Sample) -> np.ndarray:
+    """Return each row's group by its label, or −1 for a row that the model left out."""
+    known = posterior["groups"].dataset["group_of"].to_series()
+    labels = pd.Index([] if sample.rows is None else row_labels(sample))
+    if labels.equals(known.index):
+        return known.to_numpy()
+    if not (labels.is_unique and known.index.is_unique and known.index.isin(labels).all()):
+        raise DataError(
+            "A model of several groups is checked on its own rows. Pass those, with their labels."
+        )
+    return known.reindex(labels, fill_value=-1).to_numpy()
 
 
 def posterior_draws(posterior: xr.DataTree) -> Array:
@@ -123,6 +144,7 @@ def check_draws(
     is_constrained: bool = False,
     rank: RankPosterior | None = None,
     among: np.ndarray | None = None,
+    means: Array | None = None,
     is_frame: bool = True,
     random_seed: Seed = DEFAULT_SEED,
 ) -> ModelCheck:
@@ -130,7 +152,8 @@ def check_draws(
 
     They are `latent` if they describe the normal variables behind the features. `rank` is the
     sample's posterior over k, if it is at hand. The next steps are calls on a DataFrame if the
-    user gave one, and otherwise on a `Sample`. `among` marks the rows to check.
+    user gave one, and otherwise on a `Sample`. `among` marks the rows to check, if they are a
+    group, of which the model expects these `means`.
     """
     rng, k, notes = generator(random_seed), loadings.shape[2], []
     rows = np.arange(sample.n_obs) if among is None else np.flatnonzero(among)
@@ -163,6 +186,8 @@ def check_draws(
             )
             weights = None if sample.weights is None else sample.weights[rows]
             tables = replicates.of_rows(values, loadings, rng, latent=latent, weights=weights)
+            if means is not None:
+                tables = replace(tables[0], means=offsets + signs * means[columns]), tables[1]
         outcomes = run_checks(*tables, setting)
 
     features = np.array(sample.features, object)[columns]

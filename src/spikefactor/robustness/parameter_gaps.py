@@ -11,12 +11,15 @@ from spikefactor.numerics.arrays import Array
 # With enough rows every gap is many standard deviations. One below this, on the scale of
 # correlations, changes no reading of the factors.
 NEGLIGIBLE_GAP = 0.05
+# A loading with less than this share of the largest sd is fixed, but for a rotation's rounding.
+FIXED = 1e-3
 STATISTICS = ("estimate", "mean", "sd", "lower", "upper", "gap")
 
 
 def side_by_side(name: str, summary: xr.Dataset, estimate: Array) -> xr.DataArray:
     """Return one parameter's `STATISTICS`. A loading fixed at zero takes the others' spread."""
     mean, sd = summary["mean"], summary["sd"].values
+    sd = sd * (sd > FIXED * sd.max(initial=0)) if name == "loadings" else sd
     typical = np.median(sd[sd > 0]) if name == "loadings" and sd.any() else np.inf
     gap = (estimate - mean) / np.where(sd > 0, sd, typical)
     summary = summary.assign(estimate=mean.copy(data=estimate), gap=gap)

@@ -62,6 +62,9 @@ LOOKS = {
     ),
     "poor fit": Look("typical residual correlation", "correlation", "residual correlation"),
     "loadings": Look("difference in a feature's loadings", "posterior's loading", "free loading"),
+    "intercepts": Look(
+        "difference in a feature's mean, in sds", "feature", "mean less the model's"
+    ),
 }
 
 # The names of minor findings, where those of failures would say too much.
@@ -262,5 +265,12 @@ FINDINGS = {
         "The data ask for other loadings than the posterior has, by {size:.2f}, most for "
         "{features}. A cross-loading or a constraint is wrong, or these are other data.",
         "Compare with fit_factors(data, {k}), and free those features' loadings.",
+    ),
+    "intercepts": Words(
+        "the factors do not explain the group's means",
+        "The group's means differ from the model's by up to {size:.2f} standard deviations, most "
+        "for {features}. The groups' intercepts are not equal.",
+        "See differing_items of confirmatory_fit, and leave those items out, or pass "
+        'invariance="metric".',
     ),
 }

@@ -20,6 +20,7 @@ from spikefactor.notes import Kind, Note, notes_as_attrs
 from spikefactor.numerics.arrays import DEFAULT_SEED, Array, Seed
 from spikefactor.parallel import generator
 from spikefactor.sample import Data, Sample, centred_rows, pivots_of, table_of
+from spikefactor.sample.covariance.given_matrix import require_centred
 from spikefactor.sample.frames import match_columns
 from spikefactor.sample.keying import reflection
 from spikefactor.sample.quantities import coding_of
@@ -69,7 +70,7 @@ def factor_scores(
         scores = mdfa_scores(fit, data, random_seed=random_seed)["common"].rename("scores")
         # F is one of the sets of factors that fit, so its determinacy is the model's own.
         return scores.assign_attrs(method=method, determinacy=score_quality(fit).determinacy)
-    rows = _centred_rows(fit, data, sample)
+    rows = _new_rows(fit, data, sample)
     values = score_rows(rows.values, *scored_model(fit), method)
     scores = _label(fit, rows.index, scores=("factor", values))["scores"]
     return scores.assign_attrs(
@@ -96,7 +97,7 @@ def factor_residuals(
     """
     require_fit(fit)
     look_up(WEIGHTS, method, "kind of scores")
-    rows = _centred_rows(fit, data, sample)
+    rows = _new_rows(fit, data, sample)
     root, rotated, uniquenesses = scored_model(fit)
     scores = score_rows(rows.values, root, rotated, uniquenesses, method)
     residuals = (rows.values - scores @ rotated.loadings.T) * fit.scale.values
@@ -133,6 +134,13 @@ def mdfa_scores(fit: FactorFit, data: Data, *, random_seed: Seed = DEFAULT_SEED)
     )
     common = common @ np.linalg.cholesky(fit.factor_correlation.values).T
     return _label(fit, sample.index, common=("factor", common), unique=("feature", unique))
+
+
+def _new_rows(fit: FactorFit, data: Data, sample: Data | None) -> _Rows:
+    rows = _centred_rows(fit, data, sample)
+    if fit.takes_raw_rows and not fit.mean.values.any():
+        require_centred(rows.values / np.linalg.norm(fit.root.values, axis=0))
+    return rows
 
 
 def _centred_rows(fit: FactorFit, data: Data, sample: Data | None) -> _Rows:

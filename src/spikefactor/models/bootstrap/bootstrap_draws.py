@@ -10,7 +10,7 @@ import pytensor.tensor as pt
 from pymc.pytensorf import collect_default_updates, reseed_rngs
 from pytensor.graph import Variable, ancestors, graph_replace
 
-from spikefactor.errors import DataError
+from spikefactor.errors import DataError, list_names
 from spikefactor.models.bootstrap.refitting import Refit
 from spikefactor.models.settings import is_unchanged
 from spikefactor.numerics.arrays import Array
@@ -32,6 +32,11 @@ def bootstrap_draws(
     rng: np.random.Generator,
 ) -> dict[str, Array]:
     """Return independent draws, or a chain over them if the model was changed, with no tuning."""
+    if fixed := {"loadings", "uniquenesses"} & {each.name for each in model.data_vars}:
+        raise DataError(
+            f"The bootstrap refits {list_names(sorted(fixed))} at each draw, so pm.do cannot fix "
+            "them. Give tau a number, or use models.factor."
+        )
     total = chains * draws
     counts = np.diff([*range(0, total, min(refit.at_once, draws)), total])
     with blas_threads_for(0), ThreadPoolExecutor(min(chains, os.cpu_count() or 1)) as pool:

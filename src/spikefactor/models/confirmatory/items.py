@@ -30,7 +30,22 @@ def pattern_sample(data: Data, pattern: Key) -> tuple[Sample, pd.DataFrame, list
         reasons = " ".join(note for note in data.notes if set(note.names) & set(lost))
         raise DataError(f"The pattern cannot use {list_names(lost)}. {reasons} Leave them out.")
     note = Note(Kind.COLUMNS_LEFT_OUT, f"In no factor, so left out: {list_names(others)}.", others)
-    return as_sample(data), signs.loc[list(data.features)], [note] * bool(others)
+    return as_sample(data), signs.loc[list(data.features)], [note] * bool(others) + _nested(signs)
+
+
+def _nested(signs: pd.DataFrame) -> list[Note]:
+    """Say so if a factor has all the items of another, as a general one does."""
+    free = (signs != 0).astype(int)
+    is_within = (free.T @ (1 - free) == 0) & ~np.eye(free.shape[1], dtype=bool)
+    if not len(inner := signs.columns[is_within.any(axis=1)]):
+        return []
+    text = (
+        f"{list_names(signs.columns[is_within.any()])} has all the items of {list_names(inner)}. "
+        "The factors may correlate, so only the priors tell their loadings apart, and the chains "
+        "mix slowly. A bifactor model holds them uncorrelated: build it on models.FactorNormal, or "
+        'use fit_factors with rotation="bifactor".'
+    )
+    return [Note(Kind.ASSUMPTION, text, inner)]
 
 
 def items_of(data: Data, items: list[str]) -> Sample:

@@ -179,9 +179,7 @@ class Sampler:
     def _built_in_modes(self, *, plain: bool = False) -> list[_Mode]:
         if design := self.settings.design:
             only = (ConfirmatoryTarget if plain else confirmatory_target)(design, self.model)
-            modes: list[tuple[Target, Array, Array]] = [
-                (only, np.zeros(only.size), np.zeros(self.size.p))
-            ]
+            modes: list[tuple[Target, Array, Array]] = [(only, *it) for it in only.modes()]
         else:
             each = [(ExploratoryTarget(self.model, it), it) for it in self.settings.starts]
             modes = [(target, target.origin, start.noise_shares) for target, start in each]

@@ -202,7 +202,11 @@ def confirmatory_fit(posterior: xr.DataTree, *, ci_prob: float | None = None) ->
     ['t13_sccaps', 'visual']
     """
     if "pattern" not in getattr(posterior, "children", ()):
-        raise DataError("Pass the posterior of a model that models.factor built with pattern=.")
+        raise DataError(
+            "Pass the posterior of a model that models.factor built with pattern=, and whose data "
+            "and parameters pm.observe and pm.do have left as they were. Any other has no fit "
+            "indices: use ArviZ's summary and check_model."
+        )
 
     def summary(draws: xr.Dataset) -> xr.Dataset:
         parts = {

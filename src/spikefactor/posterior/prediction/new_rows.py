@@ -14,6 +14,7 @@ from spikefactor.factor.scores.ordinal_likelihood import FAR
 from spikefactor.notes import Kind, Note
 from spikefactor.numerics.arrays import Array
 from spikefactor.sample import Sample
+from spikefactor.sample.covariance.given_matrix import require_centred
 from spikefactor.sample.frames import as_frame, match_columns
 from spikefactor.sample.keying import reflection
 from spikefactor.sample.lazy.sparse import is_annotated
@@ -70,6 +71,9 @@ class NewRows:
         self.lower, self.upper = (
             np.where(self.missing, np.nan, bounds - self._location) / self._scale
         )
+        is_of_matrix = "reading" not in preprocessing.attrs and not self._location.any()
+        if is_of_matrix and np.isfinite(preprocessing.attrs["n_effective"]):
+            require_centred(self.lower)
         self.log_jacobian = np.where(self.missing, 0, np.log(slopes)).sum(axis=1)
 
     @property
@@ -158,7 +162,12 @@ class _Continuous:
 
     def __init__(self, values: Array, scores: Array) -> None:
         self._score = make_interp_spline(values, scores, k=1)
-        self._value = make_interp_spline(scores, values, k=1)
+        self._line = make_interp_spline(scores, values, k=1)
+        self._lowest = 0 if values[0] >= 0 else -np.inf
+
+    def _value(self, scores: Array) -> Array:
+        """Continue the last pieces, but keep counts and other amounts from turning negative."""
+        return self._line(scores).clip(self._lowest)
 
     def forward(self, values: Array, slopes: Array) -> tuple[Array, Array]:
         return self._score(values), slopes * self._score(values, nu=1)

@@ -36,11 +36,12 @@ def _observed(sampler: Sampler) -> list[tuple[Any, Any]]:
 
 
 def _features(sampler: Sampler, variable: Any, p: int) -> list[Any]:
-    """Return the names of a table's columns: its dimension's, its own, or the features'."""
+    """Return the names of a table's columns: its dimension's, its own, or the loadings'."""
     model = sampler.model
     dimension = (model.named_vars_to_dims.get(variable.name) or [None])[-1]
     own = getattr(model.rvs_to_values[variable].tag, "columns", None)
-    choices = model.coords.get(dimension), own, model.coords.get("feature"), range(p)
+    of_loadings = (model.named_vars_to_dims.get("loadings") or ["feature"])[0]
+    choices = model.coords.get(dimension), own, model.coords.get(of_loadings), range(p)
     return next([*map(str, each)] for each in choices if each is not None and len(each) == p)
 
 

@@ -16,8 +16,10 @@ from spikefactor.models.distributions import UNCORRELATED
 from spikefactor.models.kernels.axes import START, positives
 from spikefactor.models.observation import kernel_data
 from spikefactor.models.priors import NOISE_SHARE
+from spikefactor.models.starts import DISTINCT, NEGLIGIBLE, rival_loadings
 from spikefactor.numerics.arrays import Array
 from spikefactor.posterior.targets.target import Target
+from spikefactor.sample import root_of
 
 
 class Parameters(NamedTuple):
@@ -74,6 +76,27 @@ class ConfirmatoryTarget(Target):
             # The first group has no factor means or sds, so it counts with what the others share.
             places = self._split(np.arange(self.size)).values()
             self.blocks = np.hstack([it[1 - self._count :] for it in places if it.ndim == 2])
+
+    def modes(self) -> list[tuple[Array, Array]]:
+        """Return a start in each mode that may hold some mass, with the noise's shares there."""
+        design, found = self.design, list[tuple[Array, Array]]()
+        root = root_of(design.sample, standardize=True)
+        rivals = rival_loadings(root, design.directions, design.sample.dof)
+        starts = np.zeros((len(rivals) + 1, self.size))
+        if not rivals:
+            return [(starts[0], np.zeros(len(design.sds)))]
+        values = self._origin + starts
+        for loadings, listed in zip(rivals, self._split(values)["raw_loadings"], strict=False):
+            listed[...] = (loadings * design.sds[:, None])[self._listed]
+        quick = self.completed() or self
+        optima = np.array([quick.climb(each) for each in (values - self._origin) / self._steps])
+        heights, raw = quick.stacked(optima)[0], self._split(self._origin + self._steps * optima)
+        shares = self._noise(raw)[0][:, 0] / design.sds**2
+        for at in np.argsort(-heights):
+            is_new = all(np.abs(shares[at] - other).max() > DISTINCT for _, other in found)
+            if is_new and heights[at] > heights.max() - NEGLIGIBLE:
+                found.append((optima[at], shares[at]))
+        return found
 
     def _split(self, values: np.ndarray) -> dict[str, np.ndarray]:
         lead = values.shape[:-1]

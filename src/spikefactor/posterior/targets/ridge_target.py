@@ -59,6 +59,10 @@ class RidgeTarget(ConfirmatoryTarget):
         self._centre[self._cells], self._left = self.reference, np.linalg.pinv(self.reference)
         self._powers = np.arange(k)[::-1]
 
+    def modes(self) -> list[tuple[Array, Array]]:
+        """Return the origin alone, since every loading is free."""
+        return [(np.zeros(self.size), np.zeros(len(self.design.sds)))]
+
     def _bent(self, points: Array) -> tuple[Array, Array, Callable[[Array], Array]]:
         """Return the plain points, the log Jacobians, and the map of a plain gradient to ours."""
         values, (p, k) = self._centre + self._steps * points, self.design.directions.shape

@@ -1,4 +1,4 @@
-"""Checks of what the factors leave of the correlations."""
+"""Checks of what the factors leave of the correlations, and of a group's means."""
 
 import numpy as np
 from scipy.linalg import eigh
@@ -38,6 +38,10 @@ DEPENDENT = 0.3
 MOST_OF_A_TESTLET, NESTED = 4, 0.75
 # The features of a combination whose weights are this share of the largest.
 TAKES_PART = 0.15
+# A factor whose loadings are under this share of the typical one's does not settle a feature's.
+WEAKEST_FACTOR = 0.5
+# A mean is off beyond chance at this many of its standard errors.
+MEAN_ERRORS = 3.0
 
 
 def residual_correlations(table: Specimen) -> Measurement:
@@ -179,12 +183,31 @@ def fixed_combination(table: Specimen) -> Measurement:
 
 
 def posterior_loadings(table: Specimen) -> Measurement:
-    """Measure the largest gap between a feature's loadings under the posterior and when free."""
+    """Measure the largest gap between a feature's loadings under the posterior and when free.
+
+    Where a wrong pattern makes its factors collapse into fewer, a free fit of a replicate spends
+    the spare one on single features. So a gap counts only as far as it changes correlations.
+    """
     free, expected = table.ranks.fit(table.k), table.loadings * table.attenuation
     free = free @ procrustes(free, expected)
-    gaps = np.linalg.norm(free - expected, axis=1)
+    changes = free @ free.T - expected @ expected.T
+    np.fill_diagonal(changes, 0)
+    weakest = WEAKEST_FACTOR * np.linalg.norm(expected) / np.sqrt(table.k) + TINY
+    gaps = np.minimum(*(np.linalg.norm(it, axis=1) for it in (free - expected, changes / weakest)))
     value = np.sort(gaps)[-1 - table.p // FEATURES_PER_EXCEPTION]
     return Measurement(value, expected.ravel(), free.ravel(), largest(gaps))
+
+
+def group_means(table: Specimen) -> Measurement:
+    """Measure the largest gap between a feature's mean and the posterior's, in its own sds."""
+    assert table.values is not None
+    assert table.means is not None
+    spreads, counts = np.nanstd(table.values, axis=0), table.ranks.seen.sum(axis=0)
+    weights = np.ones(len(table.values)) if table.weights is None else table.weights
+    means = weights @ np.nan_to_num(table.values) / (weights @ table.ranks.seen)
+    gaps = (means - table.means) / spreads
+    sizes = np.abs(gaps) * (np.abs(gaps) * np.sqrt(counts) > MEAN_ERRORS)
+    return Measurement(sizes.max(), np.arange(1.0, table.p + 1), gaps, largest(sizes))
 
 
 def chain(table: Specimen) -> Measurement:

@@ -212,6 +212,7 @@ CHECKS = {
     "loadings": Check(
         correlations.posterior_loadings, 0.6, 2, lambda d, _: d.k > 0, beyond=LOADINGS_BEYOND
     ),
+    "intercepts": Check(correlations.group_means, 0.2, 0, lambda d, _: d.means is not None),
 }  # fmt: skip
 
 

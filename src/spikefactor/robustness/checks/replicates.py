@@ -1,8 +1,8 @@
 """The data, and replicates of them from a posterior's draws that have the data's own margins.
 
-Each replicate holds exactly the values of each column of the data, and its missing cells, in the
-order of a table drawn from the model. So floors, skew and coarse scales are the same in both, and
-only the dependence between the features can differ.
+Each replicate holds exactly the values of each column of the data, and as many missing cells,
+in the order of a table drawn from the model. So floors, skew and coarse scales are the same in
+both, and only the dependence between the features can differ.
 """
 
 from collections.abc import Iterator
@@ -30,6 +30,11 @@ HERMITE_TERMS, GRID = 8, np.linspace(0, 0.9999, 200)
 LEAST_FLOOR, MOST_FLOOR = 0.25, 0.5
 # Gibbs sweeps after which the latent values have forgotten where they began.
 LATENT_SWEEPS = 20
+# A feature decides where another is missing if the two correlate this much, and by this many
+# standard errors.
+LEAST_CAUSE, CAUSE_ERRORS = 0.2, 4.5
+# Several features decide it if they explain this many times as much as the best one.
+OF_SEVERAL = 1.1
 NONE = np.array([], int)
 
 
@@ -68,6 +73,8 @@ class Specimen:
     loadings
         Those of the normal variables behind the features: the posterior's centre, or a replicate's
         own draw. Times the `attenuation`, they are what the model expects of `ranks`.
+    means
+        What a model of several groups expects of the values.
     """
 
     k: int
@@ -78,6 +85,7 @@ class Specimen:
     normal: Array | None = None
     weights: Array | None = None
     correlation: Array | None = None
+    means: Array | None = None
 
     @property
     def p(self) -> int:
@@ -176,10 +184,43 @@ def of_rows(
         for draw in cycle(loadings):
             noise = np.sqrt(_noise(draw))[:, None]
             table = draw @ rng.standard_normal((k, n)) + noise * rng.standard_normal((p, n))
-            table[missing.T] = np.inf
+            table[missing.T & ~is_skipped[:, None]] = np.inf
+            for feature, (parts, ranks) in causes.items():
+                cause = parts[parts != 0] @ np.nan_to_num(table[parts != 0], posinf=0)
+                table[feature, np.argsort(cause)[ranks]] = np.inf
             yield arranged(np.argsort(table, axis=1), draw)
 
-    return arranged(order, _centre(loadings)), replicates()
+    data = arranged(order, _centre(loadings))
+    assert data.normal is not None
+    causes = _causes_of_missing(data.normal)
+    is_skipped = np.isin(np.arange(p), list(causes))
+    return data, replicates()
+
+
+def _causes_of_missing(normal: Array) -> dict[int, tuple[Array, np.ndarray]]:
+    """Return the features whose missing values depend on fuller ones, the fullest first.
+
+    A question that is skipped after some answers has weaker correlations among the rows that are
+    left. So each comes with the weights of its cause, one feature or a sum of several, and with the
+    ranks on that cause at which it is missing. A replicate lacks the same ranks.
+    """
+    missing, n = np.isnan(normal), len(normal)
+    if not (counts := missing.sum(axis=0)).any():
+        return {}
+    lacking = np.argsort(counts, kind="stable")[np.count_nonzero(counts == 0) :]
+    scores = unit_columns(np.nan_to_num(normal - np.nanmean(normal, axis=0)))
+    links = unit_columns(missing[:, lacking] - counts[lacking] / n).T @ scores
+    links *= counts < counts[lacking, None]
+    links *= np.abs(links) > max(LEAST_CAUSE, CAUSE_ERRORS / np.sqrt(n))
+    causes: dict[int, tuple[Array, np.ndarray]] = {}
+    for feature, own in zip(lacking[links.any(axis=1)], links[links.any(axis=1)], strict=True):
+        best, linked = np.abs(own).argmax(), scores[:, own != 0]
+        weights = np.zeros(len(own))
+        weights[own != 0] = np.linalg.lstsq(linked.T @ linked, own[own != 0])[0]
+        if weights @ own < OF_SEVERAL * own[best] ** 2:
+            weights = own * (np.arange(len(own)) == best)
+        causes[feature] = weights, missing[np.argsort(scores @ weights), feature]
+    return causes
 
 
 def of_correlation(

@@ -15,6 +15,8 @@ from spikefactor.sample.table import left_out
 PRINTED_ROUNDING = 0.005
 # The smallest eigenvalue of a repaired correlation matrix: invertible, yet barely moved.
 REPAIR_FLOOR = 1e-3
+# Rows that were centred have a mean within so many sds of zero, and so many standard errors more.
+FAR_MEAN, MEAN_ERRORS = 1.0, 4.0
 
 
 def repaired(covariance: Array) -> tuple[Array, list[Note]]:
@@ -100,3 +102,15 @@ def _refuse_entry(wrong: np.ndarray, names: tuple[str, ...], problem: str) -> No
     if wrong.any():
         row, column = np.argwhere(wrong)[0]
         raise DataError(f"The entry for {names[row]} and {names[column]} {problem}. Correct it.")
+
+
+def require_centred(rows: Array) -> None:
+    """Refuse new rows, in standard deviations, that lie far from the zero mean of a matrix."""
+    counts = np.isfinite(rows).sum(axis=0)
+    excess = np.abs(np.nansum(rows, axis=0)) - FAR_MEAN * counts - MEAN_ERRORS * np.sqrt(counts)
+    if 2 * np.count_nonzero(excess > 0) > np.count_nonzero(counts):
+        raise DataError(
+            "The model was fitted to a matrix, which has no means, and these rows lie far from "
+            "zero. Subtract the features' means, and for correlations divide by their standard "
+            "deviations."
+        )

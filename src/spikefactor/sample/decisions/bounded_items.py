@@ -6,7 +6,8 @@ import numpy as np
 
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.linalg.roots import as_correlation
-from spikefactor.sample.table import Table
+from spikefactor.sample.table import FEWEST_ITEMS, Table
+from spikefactor.sample.transforms import SMOOTH, autocorrelations
 
 # Past this many items the pairs' polychoric correlations would take minutes.
 MOST_ITEMS = 500
@@ -14,6 +15,8 @@ MOST_ITEMS = 500
 HARMLESS = 0.1
 # An end of a column's range is a floor or a ceiling if this share of the rows lie on it.
 PILE, FEWEST_IN_PILE = 0.1, 5
+# Among other measurements, this share with a floor is worth the loss of Student-t weights.
+FLOORED = 0.2
 
 
 def ordinal_columns(table: Table) -> np.ndarray:
@@ -32,6 +35,13 @@ def are_bounded(table: Table) -> bool:
     spans_scale = (low == np.median(low)) & (high == np.median(high))
     is_shared = spans_scale.sum() > 1
     return bool(np.mean(ordinal_columns(table) | (spans_scale & is_shared)) > 0.5)
+
+
+def some_have_floors(table: Table) -> bool:
+    """Whether enough measurements have a floor or a ceiling to make a factor, in unordered rows."""
+    count = np.count_nonzero(ordinal_columns(table) & ~table.few_valued)
+    is_enough = count >= max(FEWEST_ITEMS, FLOORED * len(table.features))
+    return bool(is_enough and np.median(autocorrelations(table.values)) < SMOOTH)
 
 
 def have_difficulty_factors(table: Table, root: Array) -> bool:

@@ -9,7 +9,11 @@ from spikefactor.notes import Kind, Note
 from spikefactor.numerics.linalg.gram import column_squares
 from spikefactor.sample.covariance.dependence import Dependence
 from spikefactor.sample.covariance.estimate import Estimate
-from spikefactor.sample.decisions.bounded_items import are_bounded, have_difficulty_factors
+from spikefactor.sample.decisions.bounded_items import (
+    are_bounded,
+    have_difficulty_factors,
+    some_have_floors,
+)
 from spikefactor.sample.decisions.counts import are_sparse_levels
 from spikefactor.sample.decisions.outlying_rows import has_heavy_tails, stray_rows
 from spikefactor.sample.decisions.time_order import (
@@ -43,7 +47,8 @@ def decide(
     given, raw = source, source.raw_table()
     is_sparse = are_sparse_levels(raw.values)
     is_bounded = not is_sparse and are_bounded(raw)
-    may_be_latent = is_bounded and "estimator" not in source.settled and not dependence.columns
+    may_be_latent = "estimator" not in source.settled and not (is_sparse or dependence.columns)
+    may_be_latent = may_be_latent and (is_bounded or some_have_floors(raw))
     if may_be_latent and have_difficulty_factors(raw, estimate.root):
         latent = source._replace(table=source.table.noting(LATENT_NOTE), settled=CHOICES)
         # Polychoric correlations are refused where some pair of items shares too few rows.
