@@ -184,3 +184,13 @@ def test_a_plain_fit_of_random_walks_says_so(pupils):
     assert 'transform="differences"' in fit_factors(steps.cumsum(), 2).notes[-1]
     for rows in (steps, steps.loc[steps.sum(axis=1).sort_values().index]):
         assert not any("random walks" in note for note in fit_factors(rows, 2).notes)
+
+
+def test_a_stray_row_spoils_no_other_rows_adjustment(pupils):
+    rows = pupils.iloc[:, :9].assign(half=np.arange(len(pupils)) % 2)
+    rows.iloc[50, :9] *= 100
+    sample = Sample.from_rows(rows, covariates="half")
+    fit = fit_factors(sample.prepared(), 2)
+    expected = sf.factor_scores(fit, rows, sample=sample.prepared())
+    for given in (None, sample.prepared()):
+        assert_allclose(sf.factor_scores(fit, sample, sample=given), expected, atol=1e-8)

@@ -180,3 +180,21 @@ def test_worded_answers_are_reversed_within_their_whole_scale():
 def test_some_columns_of_a_correlation_table_are_not_read_as_rows(pupils):
     with pytest.raises(sf.DataError, match="n_obs"):
         sf.scales(pupils.corr(), {"verbal": "t0[5-9]*"})
+
+
+def test_frequencies_and_reversal_are_those_of_the_weighted_answers_as_recorded():
+    rng = np.random.default_rng(0)
+    trait = rng.normal(size=(300, 1))
+    answers = np.digitize(trait * [1, 1, 1, -1] + rng.normal(size=(300, 4)), [-1, 0, 1]) + 1
+    table, counts = pd.DataFrame(answers, columns=list("abcd")), 1 + 3 * (answers[:, 0] > 2)
+    key = {"all": ["a", "b", "c", "-d"]}
+    repeated = sf.scales(table.loc[table.index.repeat(counts)], key).frequencies
+    assert np.allclose(
+        sf.scales(sf.Sample.from_rows(table, weights=counts), key).frequencies, repeated
+    )
+    adjusted, plain = (
+        sf.scales(sf.Sample.from_rows(table, covariates=trait), key),
+        sf.scales(table, key),
+    )
+    assert np.allclose(adjusted.frequencies, plain.frequencies)
+    assert adjusted.scores.mean() == pytest.approx(plain.scores.mean())

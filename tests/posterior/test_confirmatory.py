@@ -356,3 +356,25 @@ def test_a_factor_that_may_follow_either_half_of_its_items_has_two_equal_modes(b
 def test_a_factor_within_another_is_named():
     model = sf.models.factor(TESTS, pattern={"all": list(TESTS), "speed": PATTERN["speed"]})
     assert "all has all the items of speed" in read_settings(model).notes[-1]
+
+
+@pytest.mark.parametrize("form", ["weights", "copies"])
+def test_each_group_counts_as_its_own_effective_rows(form):
+    counts = np.where(SCHOOL == "Pasteur", 5, 1)
+    rows = np.arange(len(TESTS)).repeat(counts if form == "copies" else 1)
+    options = {"clusters": rows} if form == "copies" else {"weights": counts}
+    sample = sf.Sample.from_rows(TESTS.iloc[rows].reset_index(drop=True), **options)
+    model = sf.models.factor(sample, pattern=PATTERN, groups=SCHOOL[rows], invariance="configural")
+    fit = sf.confirmatory_fit(sf.sample_posterior(model, draws=500))
+    assert fit.rmsea == pytest.approx(sf.confirmatory_fit(sampled("configural")).rmsea, abs=0.005)
+
+
+def test_copies_in_clusters_change_no_comparison_of_levels():
+    def table(copies):
+        rows = np.arange(len(TESTS)).repeat(copies)
+        sample = sf.Sample.from_rows(TESTS.iloc[rows].reset_index(drop=True), clusters=rows)
+        levels = ["metric", "scalar"]
+        found = sf.compare_invariance(sample, PATTERN, SCHOOL[rows], levels=levels, draws=400)
+        return found.to_pandas().loc["scalar", ["loo_gap", "loo_gap_error"]].to_numpy(float)
+
+    assert table(4) == pytest.approx(table(1), rel=0.2)

@@ -187,3 +187,12 @@ def test_a_copula_predicts_no_negative_count():
     rows = rows.add_prefix("x").assign(x0=rng.poisson(np.exp(1 + rows[0])))
     posterior = sf.sample_posterior(sf.models.copula(rows, 1), draws=200)
     assert sf.predict(posterior, rows.assign(x0=np.nan))["rows_lower"][:, 0].min() == 0
+
+
+def test_dates_serve_as_covariates_and_any_name_as_a_level_of_the_labels():
+    rows = sf.datasets.holzinger_swineford().iloc[:, 4:9]
+    rows["day"] = pd.Timestamp("2020-01-01") + pd.to_timedelta(np.arange(len(rows)) % 3, "D")
+    rows.index = pd.MultiIndex.from_arrays([rows.index % 2, rows.index], names=["feature", "id"])
+    analysis = sf.analyze(sf.Sample.from_rows(rows, covariates="day"), 1, sampling_seconds=0)
+    scores = sf.predict(analysis, rows)["scores"][:, 0]
+    assert np.corrcoef(scores, sf.factor_scores(analysis.fit, analysis.sample)[:, 0])[0, 1] > 0.99

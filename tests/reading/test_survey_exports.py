@@ -426,3 +426,23 @@ def test_a_rare_inner_answer_keeps_its_place_in_items_that_lack_it():
     codes[[5, 6, 7], [0, 1, 2]] = 3
     words = np.array(["None", "Mild", "Moderate", "Severe"])
     assert_array_equal(Sample.from_rows(pd.DataFrame(words[codes]), screen=False).rows, codes + 1)
+
+
+def test_answers_that_look_like_missing_markers_keep_their_rows(read):
+    codes, words = np.random.default_rng(0).integers(4, size=(100, 5)), ["--", "-", "+", "++"]
+    codes[[0, 40, 41, -2, -1]] = [0, 1, 1, 0, 1]
+    text = pd.DataFrame(np.array(words)[codes]).add_prefix("q").to_csv(index=False)
+    assert_array_equal(read(text, answers=words).rows, codes + 1)
+
+
+def test_not_applying_at_all_is_an_answer():
+    words = ["0 - Did not apply to me at all", "1 - Somewhat", "2 - Much", "3 - Very much"]
+    codes = np.random.default_rng(0).integers(4, size=(100, 5))
+    assert_array_equal(Sample.from_rows(pd.DataFrame(np.array(words)[codes])).rows, codes)
+
+
+def test_two_ticks_are_no_decimal(read):
+    table = ITEMS.astype(object)
+    table.iloc[3, 4] = "3,4"
+    with pytest.raises(DataError, match="the text '3,4'"):
+        read(table.to_csv(index=False))

@@ -255,3 +255,16 @@ def test_questions_that_some_answers_skip_are_no_fault(gates):
     assert sf.analyze(rows, 2, sampling_seconds=0).model_check.passes
     rows.iloc[:, 8] += rows.iloc[:, 9]
     assert "local dependence" in sf.analyze(rows, 2, sampling_seconds=0).model_check.findings
+
+
+@pytest.mark.parametrize("options", [{"reverse": ["x0", "x5"]}, {"covariates": "shift"}])
+def test_a_table_is_checked_as_the_fitted_rows_were_read(options):
+    truth, shift = np.kron(np.eye(2), np.full((5, 1), 0.75)), np.arange(400) % 2
+    rows = sf.datasets.simulate_factor(400, truth, random_seed=0).rows
+    rows = rows.set_axis([f"x{j}" for j in range(10)], axis=1)
+    if "covariates" in options:
+        rows = (rows + np.outer(shift, [3, -3] * 5)).assign(shift=shift)
+    posterior = sf.sample_posterior(
+        sf.models.factor(sf.Sample.from_rows(rows, **options), 2), draws=200
+    )
+    assert sf.check_model(posterior, rows).passes

@@ -140,3 +140,11 @@ def test_counts_with_missing_cells_are_normalised_too(share):
     raw = counts().astype(float)
     raw[np.random.default_rng(0).random(raw.shape) < share] = raw[0, 5] = np.nan
     assert Sample.from_rows(raw).transform == "counts"
+
+
+def test_an_annotation_among_counts_is_named_or_left_out(tmp_path):
+    table, rng = pd.DataFrame(counts()).add_prefix("g").add_prefix("s", 0), np.random.default_rng(0)
+    with pytest.raises(DataError, match="negative, as in umap"):
+        Sample.from_rows(table.assign(umap=rng.normal(size=60)))
+    table.T.assign(gc=rng.random(300))[["gc", *table.index]].to_csv(tmp_path / "genes.csv")
+    assert_allclose(sf.read_data(tmp_path / "genes.csv", transpose=True).rows, normalised(counts()))

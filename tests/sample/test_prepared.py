@@ -234,3 +234,50 @@ def test_a_floor_in_some_measurements_makes_no_factor():
     rows[:, :4] = rows[:, :4].clip(0.5)
     assert Sample.from_rows(rows).prepared().estimator == "polychoric"
     assert sf.rank_posterior(rows).k == 1
+
+
+def dated_prices(seed=0):
+    rng = np.random.default_rng(seed)
+    steps = 0.01 * (rng.normal(size=(500, 1)) + rng.normal(size=(500, 8)))
+    days = pd.bdate_range("2021-01-04", periods=500)
+    return pd.DataFrame(50 * np.exp(steps.cumsum(axis=0)), days).add_prefix("p")
+
+
+@pytest.mark.parametrize("spelling", [None, "%Y-%m-%d", "%m/%d/%Y", "%d.%m.%Y", "%d-%b-%y"])
+@pytest.mark.parametrize("transform", [None, "returns"])
+def test_prices_are_put_in_date_order(spelling, transform):
+    prices = dated_prices()
+    expected = Sample.from_rows(prices, transform=transform).prepared()
+    prices = prices if spelling is None else prices.set_axis(prices.index.strftime(spelling))
+    found = Sample.from_rows(prices.sample(frac=1, random_state=0), transform=transform).prepared()
+    assert found.transform == expected.transform != "none"
+    assert np.allclose(found.rows, expected.rows)
+
+
+@pytest.mark.parametrize("factor", [100, 0.01, -1])
+def test_single_bad_prices_hide_no_walk(factor):
+    prices = dated_prices()
+    is_bad = np.arange(500)[:, None] == 30 + 50 * np.arange(8)
+    found = Sample.from_rows(prices.mask(is_bad, factor * prices)).prepared()
+    assert np.allclose(
+        found.rows, Sample.from_rows(prices.mask(is_bad)).prepared().rows, equal_nan=True
+    )
+    with pytest.raises(sf.DataError, match="0 is likely a missing code"):
+        Sample.from_rows(prices.mask(is_bad, 0))
+
+
+def test_reversed_prices_have_changes_but_no_returns():
+    assert Sample.from_rows(dated_prices(), reverse=["p0"]).prepared().transform == "differences"
+    with pytest.raises(sf.DataError, match="no returns: p0"):
+        Sample.from_rows(dated_prices(), reverse=["p0"], transform="returns")
+
+
+def test_two_binary_columns_leave_the_other_decisions_open():
+    rng = np.random.default_rng(0)
+    flags = {name: rng.integers(2, size=500) for name in ("a", "b")}
+    assert Sample.from_rows(dated_prices().assign(**flags)).prepared().transform != "none"
+    rows = pd.DataFrame(0.8 * rng.normal(size=(500, 1)) + 0.6 * rng.normal(size=(500, 12)))
+    items = rows.add(np.tile([-1.3, 1.3], 6)).apply(np.digitize, bins=[-0.6, 0, 0.6])
+    assert np.allclose(Sample.from_rows(items.assign(**flags)).prepared().mean, 0)
+    rows[:4] += 30
+    assert Sample.from_rows(rows.assign(**flags)).prepared().n_obs == 496

@@ -426,3 +426,15 @@ def test_zeros_from_which_a_total_grows_or_of_one_class_are_values():
     rows[:40, 2:4] = 0
     rows[:, 3] = rows[:, 3].cumsum()
     assert Sample.from_rows(rows).n_features == 6
+
+
+@pytest.mark.parametrize(("code", "share"), [(9, 0.04), (9, 0.0008), (-1, 0.04), (3, 0.04)])
+def test_one_refusal_names_the_code_in_thousands_of_genotypes(code, share):
+    rng = np.random.default_rng(0)
+    frequencies = rng.uniform(0.05, 0.5, 1500)
+    groups = rng.beta(19 * frequencies, 19 * (1 - frequencies), (3, 1500))
+    genotypes = rng.binomial(2, groups[np.arange(300) % 3])
+    assert Sample.from_rows(genotypes).transform == "none"
+    is_missing = rng.random(genotypes.shape) < share * rng.standard_exponential((300, 1))
+    with pytest.raises(DataError, match=rf"missing=\[{code}\]"):
+        Sample.from_rows(np.where(is_missing, code, genotypes))

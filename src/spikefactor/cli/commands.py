@@ -82,7 +82,7 @@ def _level(ci_prob: float | None) -> AbstractContextManager[object]:
 def _analyze(options: Namespace) -> Outcome:
     sample = read_sample(options)
     outputs.check_scores(options, sample)
-    scales = sf.scales(sample, options.key) if options.key else None
+    scales = sf.scales(sample.prepared(), options.key) if options.key else None
     keywords = _factor_keywords(options) | given(options, "sampling_seconds")
     analysis = sf.analyze(sample, options.k, **keywords)
     rows = partial(outputs.write_rows, analysis.fit, sample, options, analysis.sample)

@@ -1,6 +1,6 @@
 """Put labels on the arrays of a factor model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -47,9 +47,9 @@ def labelled(
     return {name: dataset[name] for name in variables}
 
 
-def row_coordinates(index: pd.Index) -> xr.Coordinates:
-    """Return the rows' own labels as the dimension `obs`."""
+def row_coordinates(index: pd.Index, dims: Collection[str] = ()) -> xr.Coordinates:
+    """Return the rows' own labels as the dimension `obs`, apart from the result's other `dims`."""
     if isinstance(index, pd.MultiIndex):
-        names = ["obs_level" if name == "obs" else name for name in index.names]
+        names = [f"{name}_level" if name in ("obs", *dims) else name for name in index.names]
         return xr.Coordinates.from_pandas_multiindex(index.set_names(names), "obs")
     return xr.Coordinates({"obs": index.rename("obs")})

@@ -58,12 +58,13 @@ def observe(
     df: Any = None,
     mean: Any = None,
     groups: np.ndarray | None = None,
+    weights: Array | float | None = None,
 ) -> None:
     """Add the sample's likelihood, under the covariance ΛΦΛᵀ + diag(u) of (x − location)/scale.
 
     It is Student's t if `df` is given. The rows are observed in the data's own units. Unless their
     `mean` is given, it is added where it must be a parameter. With a number for each row in
-    `groups`, the parameters have a first axis for those.
+    `groups`, the parameters have a first axis for those. `weights` replace the sample's own.
     """
     model, feature = pm.modelcontext(None), dimension("feature")
     centre = pm.Data("location", location, dims=feature)
@@ -91,7 +92,7 @@ def observe(
         )
     model.add_coord(dimension("obs"), row_labels(sample))
     options: dict[str, Any] = {"observed": sample.rows, "dims": (dimension("obs"), feature)}
-    options["weights"] = likelihood_weights(sample)
+    options["weights"] = likelihood_weights(sample) if weights is None else weights
     # Student's t takes the scatter, which is less than its covariance.
     units = units if df is None else units * (1 - 2 / df) ** 0.5
     parameters = units[:, None] * loadings, units**2 * uniquenesses, centre, factor_correlation

@@ -32,6 +32,7 @@ from spikefactor.posterior.rows.row_groups import FittedRows
 from spikefactor.rank.posterior.probability import rank_posterior
 from spikefactor.results import Result, Section
 from spikefactor.sample import Data, as_sample
+from spikefactor.sample.influence.clusters import sums_by_cluster
 from spikefactor.suitability import unmet_need
 
 type Builder = Callable[..., pm.Model]
@@ -119,7 +120,7 @@ def compare_ranks(
         evidence.append(run.evidence(rng))
         if not no_loo:
             rows = FittedRows(sampler, sample, run.chains.variables, run.draws)
-            pointwise.append(pointwise_loo(rows.log_likelihood()))
+            pointwise.append(pointwise_loo(rows.log_likelihood(), sample.clusters))
 
     values, errors = np.transpose(evidence)
     labels, closed = list(built), (rank.probability, rank.probability_detectable)
@@ -139,13 +140,17 @@ def compare_ranks(
     return RankComparison(table, choices, tuple(notes))
 
 
-def pointwise_loo(log_likelihood: xr.Dataset) -> tuple[Array, np.ndarray]:
+def pointwise_loo(
+    log_likelihood: xr.Dataset, clusters: np.ndarray | None = None
+) -> tuple[Array, np.ndarray]:
     """Return each row's leave-one-out log-density, and whether that is unreliable.
 
     It is the harmonic mean of the row's densities. Where a few draws would dominate that mean, its
-    weights are smoothed by ArviZ's PSIS, which takes a hundred times as long.
+    weights are smoothed by ArviZ's PSIS, which takes a hundred times as long. Rows in `clusters`
+    predict each other, so whole clusters are left out.
     """
     values = stacked(log_likelihood["rows"])
+    values = values if clusters is None else sums_by_cluster(values.T, clusters).T
     lowest = values.min(axis=0)
     weights = lowest - values
     np.exp(weights, out=weights)

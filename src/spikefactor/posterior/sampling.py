@@ -218,6 +218,8 @@ def _own_rows(data: Data, model: pm.Model) -> Sample:
     sample = as_sample(data)
     if not settings.exploratory:
         return sample
+    if settings.kind == "copula" and set(model.coords["feature"]) < set(sample.features):
+        sample = sample.select(model.coords["feature"])
     if sample.features != model.coords["feature"]:
         raise DataError("data has other features than the model. Pass the data it was built from.")
     if "rows" in model and sample.rows is not None:

@@ -31,7 +31,9 @@ from spikefactor.robustness.findings import FIGURES, MOST_NAMED, Finding, ModelC
 from spikefactor.robustness.wording import FINDINGS
 from spikefactor.sample import Data, Sample, as_sample, root_of
 from spikefactor.sample.core import table_of
+from spikefactor.sample.frames import as_frame
 from spikefactor.sample.keying import reflection
+from spikefactor.sample.preprocessing import source_of
 
 # Sizes are settled well within their limits by this many rows and features, so no more are read.
 MOST_ROWS, MOST_FEATURES = 5000, 300
@@ -57,7 +59,8 @@ def check_model(
     posterior
         The draws of any factor model, from `sample_posterior` or `pm.sample`.
     data
-        What it was fitted to, or new rows. Without rows, only the correlations are checked.
+        What it was fitted to, or new rows. A table is read as the fitted rows were, so pass it as
+        it was recorded. Without rows, only the correlations are checked.
     random_seed
         The same seed gives the same replicates.
 
@@ -69,7 +72,7 @@ def check_model(
     >>> list(check_model(posterior, pupils).findings)
     ['too few factors']
     """
-    sample = as_sample(data)
+    sample = as_sample(_as_fitted(posterior, data))
     has_fixed_axes = bool(getattr(posterior, "attrs", {}).get("fixed_axes"))
     posterior = readable(posterior, sample.features, rotation=None, standardize=True)
     features = posterior["posterior"].dataset["feature"].values.tolist()
@@ -79,10 +82,13 @@ def check_model(
         )
     if tuple(features) != sample.features:
         sample = sample.select(features)
+    has_margins = "margin_values" in posterior.children.get("preprocessing", ())
     check = partial(
         check_draws,
         sample=sample,
-        latent=posterior.attrs["model"] == "copula" or sample.estimator == "polychoric",
+        latent=has_margins
+        or posterior.attrs["model"] == "copula"
+        or sample.estimator == "polychoric",
         is_constrained=has_fixed_axes or posterior.attrs["model"] in ("spiked", "confirmatory"),
         is_frame=isinstance(data, pd.DataFrame),
         random_seed=random_seed,
@@ -109,6 +115,25 @@ def check_model(
     text = f"Each group was checked apart, and this is group {worst}, with the most findings."
     text += f" The groups that fail are {list_names(failing)}." * bool(failing)
     return replace(checked[worst], notes=(Note(Kind.OTHER, text, failing), *checked[worst].notes))
+
+
+def _as_fitted(posterior: xr.DataTree, data: Data) -> Data:
+    """Return a table as the model's own rows were keyed, transformed and adjusted."""
+    if isinstance(data, Sample) or "preprocessing" not in getattr(posterior, "children", ()):
+        return data
+    source = source_of(posterior["preprocessing"].to_dataset())
+    features, pivots = source.table.features, source.table.pivots
+    if not (pivots or source.transform or source.coding or source.table.codebook):
+        return data
+    frame = as_frame(data)
+    table = source.apply(frame.copy(), frame)
+    offsets, signs = reflection(features, pivots)
+    return Sample.from_rows(
+        pd.DataFrame(offsets + signs * table.values, table.index, list(features)),
+        reverse=[name for name in features if name in pivots],
+        transform="none",
+        screen=False,
+    )
 
 
 def _group_of(posterior: xr.DataTree, sample: Sample) -> np.ndarray:

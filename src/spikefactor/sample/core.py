@@ -313,6 +313,11 @@ def table_of(sample: Sample) -> Table:
     return sample._require_rows().table
 
 
+def recorded_table(sample: Sample) -> Table:
+    """Return that table with the covariates' part put back."""
+    return sample._require_rows().raw_table()
+
+
 def has_bounded_items(sample: Sample) -> bool:
     """Whether the sample has rows, and most features are answers on a bounded scale."""
     return sample._source is not None and are_bounded(sample._source.raw_table())

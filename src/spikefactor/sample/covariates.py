@@ -53,6 +53,8 @@ def _indicators(covariates: pd.DataFrame, levels: dict[str, pd.Index]) -> Array:
     for name, column in covariates.items():
         if name in levels:
             codes = levels[name].get_indexer(column.tolist())
+            # A posterior keeps dates and intervals as text.
+            codes[codes < 0] = levels[name].get_indexer([*map(str, column[codes < 0])])
             block, bad = codes[:, None] == np.arange(len(levels[name])), codes < 0
         else:
             block = pd.to_numeric(column, errors="coerce").to_numpy(float)

@@ -27,7 +27,18 @@ NUMERIC_KINDS = "biuf"
 # How pandas, R, SAS, Stata, SQL and spreadsheets write a missing value, in lower case.
 MISSING_WORDS = frozenset(
     {"", ".", "-", "–", "—", "--", "?", "na", "n/a", "n.a.", "nan", "<na>", "null"}
-    | {"#n/a", "#null!", "#div/0!", "#value!", "#num!", "#ref!", "\\n"}
+    | {
+        "#n/a",
+        "#null!",
+        "#div/0!",
+        "#value!",
+        "#num!",
+        "#ref!",
+        "#name?",
+        "#spill!",
+        "#calc!",
+        "\\n",
+    }
 )
 # Python's missing value among numbers, and the lowest answer on a scale of words that has it.
 NONE = "none"
@@ -198,7 +209,8 @@ def _refuse_stray_text(strays: dict[str, pd.Series]) -> None:
     others = f" So do {list_names([*strays][1:])}." * (len(strays) > 1)
     raise ColumnError(
         f"Column {name} holds numbers, but row {first.index[0]} has the text {first.iloc[0]!r}."
-        f"{others} Correct it, or declare it as missing with missing={words[:MOST_NAMES_LISTED]}.",
+        f"{others} Correct it. If it is an answer, list all answers in order with answers=. If it "
+        f"is none, declare it as missing with missing={words[:MOST_NAMES_LISTED]}.",
         strays,
     )
 

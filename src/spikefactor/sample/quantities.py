@@ -308,6 +308,16 @@ def coding_of(sample: Quantities) -> Coding | None:
     return sample._source.coding if sample._source else None
 
 
+def change_of_slopes(sample: Quantities, other: Quantities) -> Array | float:
+    """Return what gives a sample's rows the slopes of another that came of it, in its features."""
+    own, theirs = sample._require_rows(), other._require_rows()
+    if own.slopes is None or theirs.slopes is None or own.coding is not theirs.coding:
+        return 0.0
+    assert own.table.design is not None
+    columns = pd.Index(sample.features).get_indexer(pd.Index(other.features))
+    return own.table.design @ (own.slopes[:, columns] - theirs.slopes)
+
+
 def is_recoded(sample: Quantities) -> bool:
     """Whether new rows need more than centring and scaling to be comparable with `rows`."""
     is_changed = sample.transform != "none" or sample.estimator == "polychoric"

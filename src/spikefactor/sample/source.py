@@ -19,6 +19,7 @@ from spikefactor.sample.covariance.overlap import overlap_notes
 from spikefactor.sample.covariates import Coding, slopes
 from spikefactor.sample.decisions.bounded_items import ordinal_columns
 from spikefactor.sample.decisions.counts import are_counts
+from spikefactor.sample.decisions.series_repairs import in_date_order
 from spikefactor.sample.frames import match_columns
 from spikefactor.sample.influence.clusters import draw_clusters, random_half
 from spikefactor.sample.keying import reflection
@@ -154,6 +155,7 @@ def transformed(table: Table, name: str | None) -> tuple[Table, Transform | None
     """Apply the transform that was asked for. By default, only raw counts are changed."""
     if name == "none" or (name is None and not are_counts(table.values)):
         return table, None
+    table = table if name in (None, "counts") else in_date_order(table)
     transform = Transform.learn(name or "counts", table, table.features)
     return transform.apply(table).noting(transform.note(is_asked=bool(name))), transform
 

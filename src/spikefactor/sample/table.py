@@ -29,6 +29,8 @@ FEWEST_ITEMS = 3
 MOST_SCREENED = 1000
 # A range this small beside the values' size is rounding, as in 0.1 + 0.2 against 0.3.
 ROUNDING = 1e-14
+# A column with one value in less than this share of its rows may be a box that was ticked.
+TICKED = 0.9
 # So many columns and cells show any tails or persistence that could matter.
 PROBE_COLUMNS, PROBE_CELLS = 1000, 4_000_000
 
@@ -195,7 +197,11 @@ def usable(table: Table) -> Table:
     if table.has_missing:
         table = table.without_columns(table.counts < FEWEST_ROWS, f"for under {FEWEST_ROWS} values")
     low, high = table.extremes
-    table = table.without_columns(high - low <= ROUNDING * np.abs(high), "as constant")
+    is_constant = high - low <= ROUNDING * np.abs(high)
+    are_ticks = table.has_missing and (table.counts[is_constant] < len(table.values) * TICKED).any()
+    table = table.without_columns(
+        is_constant, "as constant" + " (if a blank means no, fill in 0)" * bool(are_ticks)
+    )
     if table.has_missing:
         table = table.without_rows(np.isnan(table.values).all(axis=1), "with no value at all")
     require_size(table.values.shape, table.notes)

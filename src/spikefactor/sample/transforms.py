@@ -52,6 +52,11 @@ class Transform(NamedTuple):
             totals = _totals(table)
             depth = float(np.median(totals[totals > 0])) if totals.any() else 1
             return cls(name, features, depth=depth, profile=_profile(table))
+        if name == "returns" and (keyed := [each for each in features if each in table.pivots]):
+            raise DataError(
+                f"Reversed prices have no returns: {list_names(keyed)}. Leave out reverse=, or "
+                'pass transform="differences".'
+            )
         are_levels = table.design is not None and autocorrelations(table.design).min() > SMOOTH
         return cls(name, features, bool(are_levels))
 
@@ -115,7 +120,10 @@ def _totals(table: Table) -> Array:
     """Return the rows' total counts. A missing count is taken to have its column's usual share."""
     if (negative := table.extremes[0] < 0).any():
         names = list_names(table.names(negative))
-        raise DataError(f'Counts cannot be negative, as in {names}. Pass transform="none".')
+        raise DataError(
+            f"Counts cannot be negative, as in {names}. Leave out with exclude= what is no count, "
+            'or pass transform="none".'
+        )
     if not table.has_missing:
         return table.values.sum(axis=1)
     seen = np.isfinite(table.values)

@@ -1,5 +1,6 @@
 """Factor scores and residuals, for the fitted rows or for new ones."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +24,7 @@ from spikefactor.sample import Data, Sample, centred_rows, pivots_of, table_of
 from spikefactor.sample.covariance.given_matrix import require_centred
 from spikefactor.sample.frames import match_columns
 from spikefactor.sample.keying import reflection
-from spikefactor.sample.quantities import coding_of
+from spikefactor.sample.quantities import change_of_slopes, coding_of
 from spikefactor.suitability import require
 
 
@@ -147,7 +148,7 @@ def _centred_rows(fit: FactorFit, data: Data, sample: Data | None) -> _Rows:
     if isinstance(data, Sample):
         require("scores", data)
         if not _must_be_read_again(fit, data, sample):
-            return _of_sample(fit, data)
+            return _of_sample(fit, data, sample)
         data = _as_recorded(fit, data)
     if sample is not None:
         fitted = fit.fitted_sample(sample)
@@ -209,7 +210,7 @@ def _kind_of_values(source: Sample | FactorFit) -> tuple[str, bool]:
     return source.transform, source.estimator == "polychoric"
 
 
-def _of_sample(fit: FactorFit, sample: Sample) -> _Rows:
+def _of_sample(fit: FactorFit, sample: Sample, fitted: Data | None) -> _Rows:
     if _kind_of_values(sample) != _kind_of_values(fit):
         sample = sample.prepared()
     if _kind_of_values(sample) != _kind_of_values(fit):
@@ -224,6 +225,12 @@ def _of_sample(fit: FactorFit, sample: Sample) -> _Rows:
         raise DataError(f"The sample lacks the features {absent}. Add them, or pass a table.")
     values = centred_rows(sample, standardize=False)[:, columns]
     values += sample.mean[columns]
+    if coding_of(sample) is not None:
+        # The fit may have left out stray rows, and with them their part in the slopes.
+        with suppress(DataError):
+            values += change_of_slopes(
+                sample, fit.fitted_sample(sample if fitted is None else fitted)
+            )
     if (own := pivots_of(sample)) != fit.pivots:
         # Undo the sample's reversal of what the fit reversed, and then make the fit's.
         for pivots in ({name: own[name] for name in own.keys() & fit.pivots}, fit.pivots):
@@ -244,4 +251,5 @@ def _missing_value_notes(rows: _Rows, scores: Array) -> list[Note]:
 
 def _label(fit: FactorFit, index: pd.Index, **variables: tuple[str, Array]) -> xr.Dataset:
     arrays = {name: (("obs", dim), values) for name, (dim, values) in variables.items()}
-    return labelled_dataset(arrays, fit.features, fit.factors).assign_coords(row_coordinates(index))
+    coords = row_coordinates(index, [dim for dim, _ in variables.values()])
+    return labelled_dataset(arrays, fit.features, fit.factors).assign_coords(coords)

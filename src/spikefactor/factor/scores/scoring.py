@@ -30,6 +30,7 @@ from spikefactor.sample import (
     table_of,
     with_estimator,
 )
+from spikefactor.sample.core import recorded_table
 from spikefactor.sample.frames import Codebook, as_frame, column_names, match_columns
 from spikefactor.sample.keying import reflection, reverse_key
 from spikefactor.sample.screening.worded_answers import code_answers
@@ -127,7 +128,10 @@ def scales(
         notes += [note for note in sample.notes if note.kind not in REWORDED]
         if rows is not None:
             pivots, reversal = reverse_key(
-                list(keyed.index[keyed < 0]), sample.features, table_of(sample).extremes, codebook
+                list(keyed.index[keyed < 0]),
+                sample.features,
+                recorded_table(sample).extremes,
+                codebook,
             )
             scores[name] = _scores(rows[keyed.index], pivots, least_answered)
             notes += reversal
@@ -136,13 +140,13 @@ def scales(
     scored = None
     if rows is not None:
         by_item.insert(3, "missing", rows.isna().mean()[by_item.index].to_numpy())
-        coords = row_coordinates(rows.index).assign(scale=list(scores))
+        coords = row_coordinates(rows.index, ["scale"]).assign(scale=list(scores))
         scored = xr.DataArray(np.transpose([*scores.values()]), coords, ("obs", "scale"), "scores")
         notes += _missing_notes(rows, scored, least_answered)
     return Scales(
         _with_intervals(table, level),
         xr.Dataset(by_item.astype({"scale": object})).set_coords("scale"),
-        _frequencies(pd.DataFrame() if rows is None else rows),
+        _frequencies(source, pd.DataFrame() if rows is None else rows),
         scored,
         tuple(dict.fromkeys(notes)),
     )
@@ -238,13 +242,18 @@ def _scores(rows: pd.DataFrame, pivots: dict[str, float], least_answered: float)
     return np.nansum(values, axis=1) / np.where(enough, counts, np.nan)
 
 
-def _frequencies(rows: pd.DataFrame) -> xr.DataArray:
-    tallies = {
-        name: tally
-        for name, values in zip(rows, rows.to_numpy().T, strict=True)
-        if 0 < len((tally := np.unique_counts(values[~np.isnan(values)])).values) <= MOST_CATEGORIES
-    }
-    responses = np.unique([value for tally in tallies.values() for value in tally.values])
+def _frequencies(source: Sample | pd.DataFrame, rows: pd.DataFrame) -> xr.DataArray:
+    weights: Array = np.ones(len(rows))
+    tallies = {}
+    if isinstance(source, Sample) and source.rows is not None:
+        table = recorded_table(source)
+        weights = table.case_weights
+        rows = pd.DataFrame(table.values, columns=list(table.features))[rows.columns]
+    for name, values in zip(rows, rows.to_numpy().T, strict=True):
+        levels, codes = np.unique_inverse(values[seen := ~np.isnan(values)])
+        if 0 < len(levels) <= MOST_CATEGORIES:
+            tallies[name] = levels, np.bincount(codes, weights[seen])
+    responses = np.unique([value for levels, _ in tallies.values() for value in levels])
     shares = np.zeros((len(tallies), len(responses)))
     for row, (values, counts) in zip(shares, tallies.values(), strict=True):
         row[np.searchsorted(responses, values)] = counts / counts.sum()

@@ -10,7 +10,12 @@ import pandas as pd
 from spikefactor.errors import DataError, list_names, look_up
 from spikefactor.factor.key import Key
 from spikefactor.models.confirmatory.items import grouped, items_of, pattern_sample
-from spikefactor.models.observation import LIKELIHOODS, has_free_mean, reads_rows
+from spikefactor.models.observation import (
+    LIKELIHOODS,
+    has_free_mean,
+    likelihood_weights,
+    reads_rows,
+)
 from spikefactor.models.priors import NOISE_SHARE, Priors, prior_variances
 from spikefactor.notes import Kind, Note
 from spikefactor.numerics.arrays import Array
@@ -137,6 +142,18 @@ class Design(NamedTuple):
         if other.n_obs != own.n_obs or not np.allclose(other.mean, own.mean):
             raise DataError("data are not the model's own rows. For new ones, call predict.")
         return self.sample
+
+    def row_weights(self) -> Array | float:
+        """Return the likelihood's weights, by which each group counts as its own effective rows."""
+        sample = self.sample
+        if self.membership is None or (sample.weights is None and sample.clusters is None):
+            return likelihood_weights(sample)
+        weights = np.empty(sample.n_obs)
+        for part, members in zip(self.parts, self.members(), strict=True):
+            weights[members] = likelihood_weights(part)
+        return (
+            weights * np.sum(likelihood_weights(sample) * np.ones(sample.n_obs)) / sample.n_weighted
+        )
 
     def members(self) -> list[Any]:
         """Return what selects each group's rows."""

@@ -45,6 +45,7 @@ def confirmatory_model(design: Design, priors: Priors) -> pm.Model:
             df=df,
             mean=mean,
             groups=None if design.membership is None else design.membership.codes.astype(int),
+            weights=design.row_weights(),
         )
     settings = Settings(
         "confirmatory",

@@ -13,7 +13,7 @@ from spikefactor import models
 from spikefactor.errors import DataError, look_up
 from spikefactor.factor.key import Key
 from spikefactor.models.confirmatory.design import LEVELS
-from spikefactor.models.settings import require_no_open_model
+from spikefactor.models.settings import read_settings, require_no_open_model
 from spikefactor.notes import Kind, Note
 from spikefactor.numerics.arrays import DEFAULT_SEED, Seed
 from spikefactor.parallel import whole_seed
@@ -130,7 +130,8 @@ def compare_invariance(
             random_seed=seed,
         )
         fits[level] = confirmatory_fit(posterior)
-        pointwise.append(pointwise_loo(posterior["log_likelihood"].to_dataset()))
+        clusters = read_settings(model).design.sample.clusters
+        pointwise.append(pointwise_loo(posterior["log_likelihood"].to_dataset(), clusters))
         notes += [
             Note(note.kind, f"{level.capitalize()}: {note}", note.names)
             if note.kind in (Kind.SAMPLING, Kind.NOT_CONVERGED)

@@ -109,7 +109,8 @@ def predict(
     if mixture.groups:
         arrays["group_probability"], labels["group"] = (("obs", "group"), weights.T), mixture.groups
     attrs = {"ci_prob": level, **notes_as_attrs([*mixture.notes, *new.notes])}
-    return xr.Dataset(arrays, row_coordinates(new.given.index), attrs).assign_coords(labels)
+    coords = row_coordinates(new.given.index, labels)
+    return xr.Dataset(arrays, coords, attrs).assign_coords(labels)
 
 
 def _log_weights(mixture: mixtures.Mixture, frame: pd.DataFrame, groups: Any) -> Array:

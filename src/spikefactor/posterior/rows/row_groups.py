@@ -76,7 +76,8 @@ class FittedRows:
         """Return each row's log-density in the data's units, times its weight."""
         values, like = self._by_group(RowDistribution.log_densities, slice(None))
         values -= ~np.isnan(self._rows) @ np.log(self._scale)
-        values *= likelihood_weights(self._sample)
+        design = self._sampler.settings.design
+        values *= design.row_weights() if design else likelihood_weights(self._sample)
         return like.assign(rows=(("chain", "draw", "obs"), values))
 
     def scores(self, draws: slice, rng: np.random.Generator) -> xr.Dataset:

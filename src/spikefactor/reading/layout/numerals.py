@@ -19,6 +19,8 @@ NUMBER = re.compile(
 OTHER_MARK = {".": ",", ",": "."}
 # One mark before three digits may be a decimal mark or may group thousands.
 EITHER = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+# One column of decimals has more than this share of the numbers that are examined.
+RARE = 0.005
 
 
 def is_number(cell: str) -> bool:
@@ -28,8 +30,8 @@ def is_number(cell: str) -> bool:
 
 def decimal_mark(cells: Iterable[str], separator: str | None) -> str:
     """Return the decimal mark that most of the numbers prove, or else the customary one."""
-    votes, doubtful = {".": 0, ",": 0}, None
-    for cell in filter(is_number, cells):
+    votes, doubtful, numbers = {".": 0, ",": 0}, None, list(filter(is_number, cells))
+    for cell in numbers:
         digits = re.sub(r"[^\d.,]", "", cell)
         marks = re.sub(r"\d", "", digits)
         if EITHER.fullmatch(digits):
@@ -37,6 +39,8 @@ def decimal_mark(cells: Iterable[str], separator: str | None) -> str:
         elif marks:
             # A mark that comes twice groups thousands, so the other one is the decimal mark.
             votes[marks[-1] if marks.count(marks[-1]) == 1 else OTHER_MARK[marks[-1]]] += 1
+    # Where commas separate the cells, a rare "3,4" is two ticks of one question.
+    votes[","] *= separator != "," or votes[","] > RARE * len(numbers)
     if any(votes.values()) or doubtful is None:
         return max(votes, key=votes.__getitem__)
     if separator == ";":

@@ -59,10 +59,10 @@ class Block:
         self.cells.add(record)
 
     def pass_over(self, lines: list[Line]) -> None:
-        """Keep the place of rows that have no value, and skip the other lines."""
+        """Keep the rows of missing markers, which may be answers, and skip the other lines."""
         for line, record in lines:
             if len(record) >= self.needed and all(map(is_missing, record)):
-                self.cells.add([])
+                self.cells.add(record)
             elif filled(record):
                 self.skipped.append(line)
         # A label without values, such as a holiday's date, sets nothing off.
@@ -154,6 +154,8 @@ def _split(lines: Iterable[Line], block: Block) -> list[Block]:
             block.pass_over(between)
         between = []
         block.add(line, record)
+    while between and filled(last := between[0][1]) >= block.needed and all(map(is_missing, last)):
+        block.add(*between.pop(0))
     block.skipped += [line for line, record in between if not all(map(is_missing, record))]
     return blocks
 

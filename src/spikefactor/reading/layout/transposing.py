@@ -8,11 +8,13 @@ import numpy as np
 import pandas as pd
 
 from spikefactor.errors import DataError
+from spikefactor.numerics.arrays import Array
 from spikefactor.reading.layout.numerals import is_number
-from spikefactor.reading.layout.records import is_missing
+from spikefactor.reading.layout.records import GLANCE, is_missing
 from spikefactor.reading.layout.row_buffer import numbers_if_all
 from spikefactor.reading.sheet import Record, Sheet, distinct_names
-from spikefactor.sample.frames import Missing, as_numbers, column_names, declare
+from spikefactor.sample.frames import MOSTLY, Missing, as_numbers, column_names, declare
+from spikefactor.sample.screening.first_rows import NEARLY_ALL
 from spikefactor.sample.screening.identifiers import find_ids
 from spikefactor.sample.table import left_out
 
@@ -52,7 +54,7 @@ def transposed(table: Sheet, missing: Missing | None, named: Sequence[object]) -
     values, texts = as_numbers(frame, declared)
     features, spare = frame.index, texts
     if not table.features_in_rows:
-        spare = sorted({*texts, *chain(*find_ids(values, names))})
+        spare = sorted({*texts, *chain(*find_ids(values, names)), *_among_counts(values)})
     annotations = [names[position] for position in spare]
     if spare and isinstance(features, pd.RangeIndex):
         column = frame.iloc[:, spare[0]].convert_dtypes()
@@ -75,3 +77,11 @@ def transposed(table: Sheet, missing: Missing | None, named: Sequence[object]) -
             column = pd.Series(words, index, "str")
             turned[name] = numbers_if_all(column.mask(column.isin(NO_ANNOTATION)))
     return Sheet(turned, {}, notes + renamed)
+
+
+def _among_counts(values: Array) -> list[int]:
+    """Return the few columns of fractions, such as GC content, in a table of whole numbers."""
+    shares = (values[:GLANCE] % 1 > 0).mean(axis=0)
+    is_apart = shares > MOSTLY
+    is_few = not shares[~is_apart].any() and is_apart.mean() < 1 - NEARLY_ALL
+    return np.flatnonzero(is_apart & is_few).tolist()

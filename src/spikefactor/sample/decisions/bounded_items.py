@@ -15,7 +15,7 @@ MOST_ITEMS = 500
 HARMLESS = 0.1
 # An end of a column's range is a floor or a ceiling if this share of the rows lie on it.
 PILE, FEWEST_IN_PILE = 0.1, 5
-# Among other measurements, this share with a floor is worth the loss of Student-t weights.
+# This share of floored or binary features is worth the loss of Student-t weights.
 FLOORED = 0.2
 
 

@@ -18,6 +18,12 @@ LEAST_SPREAD = 2.0
 MANY_ZEROS = 0.2
 # RSEM and Salmon share a read among the genes that it fits, so this share may have fractions.
 ESTIMATED = 0.6
+# Most tables show in so many first rows that they hold no counts.
+FIRST_ROWS = 3
+# This share of the columns may be annotations with negative values, which are then refused.
+ANNOTATIONS = 0.02
+# Counts have no end at which they fall this many times, as genotypes do after 2.
+ABRUPT = 50
 
 
 def _glance(values: Array) -> Array:
@@ -27,7 +33,9 @@ def _glance(values: Array) -> Array:
     part = part[:, np.fmax.reduce(part) > np.fmin.reduce(part)]
     if (is_missing := np.isnan(part)).any():
         part = np.where(is_missing, np.nanquantile(part, 0.5, axis=0, method="lower"), part)
-    return part if p >= FEWEST_GENES and part.size and part.min() >= 0 else part[:, :0]
+    is_negative = part.min(axis=0) < 0
+    is_library = p >= FEWEST_GENES and is_negative.sum() <= ANNOTATIONS * len(is_negative)
+    return part[:, ~is_negative & is_library]
 
 
 def _is_open_ended(part: Array) -> bool:
@@ -43,7 +51,7 @@ def _are_mostly_whole(values: Array) -> bool:
 
 def are_counts(values: Array) -> bool:
     """Whether many columns hold whole numbers from zero up that vary as counts do."""
-    if values.shape[1] < FEWEST_GENES or not _are_mostly_whole(values[0]):
+    if values.shape[1] < FEWEST_GENES or not _are_mostly_whole(values[:FIRST_ROWS]):
         return False
     part = _glance(values)
     if not (part.size and _are_mostly_whole(part) and _is_open_ended(part)):
@@ -53,7 +61,8 @@ def are_counts(values: Array) -> bool:
     is_skewed = np.median(((part - mean) ** 3).mean(axis=0)) > 0
     is_dispersed = np.median(variance / mean) > LEAST_DISPERSION
     is_uneven = high > LEAST_SPREAD * low or np.mean(part == 0) > MANY_ZEROS
-    return bool(is_skewed and is_dispersed and is_uneven and np.fmin.reduce(values, None) >= 0)
+    are_genotypes = np.count_nonzero(part == 2) > ABRUPT * (1 + np.count_nonzero(part == 3))
+    return bool(is_skewed and is_dispersed and is_uneven and not are_genotypes)
 
 
 def are_sparse_levels(values: Array) -> bool:

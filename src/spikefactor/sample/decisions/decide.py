@@ -10,12 +10,14 @@ from spikefactor.numerics.linalg.gram import column_squares
 from spikefactor.sample.covariance.dependence import Dependence
 from spikefactor.sample.covariance.estimate import Estimate
 from spikefactor.sample.decisions.bounded_items import (
+    FLOORED,
     are_bounded,
     have_difficulty_factors,
     some_have_floors,
 )
 from spikefactor.sample.decisions.counts import are_sparse_levels
 from spikefactor.sample.decisions.outlying_rows import has_heavy_tails, stray_rows
+from spikefactor.sample.decisions.series_repairs import in_date_order, without_bad_prices
 from spikefactor.sample.decisions.time_order import (
     Persistence,
     noise_autocorrelation,
@@ -24,7 +26,7 @@ from spikefactor.sample.decisions.time_order import (
 )
 from spikefactor.sample.screening.dominant_row import dominant_row
 from spikefactor.sample.source import CHOICES, Source, estimate_of
-from spikefactor.sample.transforms import OVERRIDE
+from spikefactor.sample.transforms import OVERRIDE, SMOOTH, autocorrelations
 
 LATENT_NOTE = Note(
     Kind.LATENT,
@@ -42,8 +44,27 @@ def decide(
     source: Source, estimate: Estimate, dependence: Dependence
 ) -> tuple[Source, Estimate] | None:
     """Return the prepared source and its estimate, or None if nothing needs to change."""
-    if source.estimator == "polychoric" or source.settled == CHOICES:
+    if source.settled == CHOICES:
         return None
+    if source.estimator != "polychoric":
+        return _decide(source, estimate, dependence)
+    binary = source.table.ordinal
+    if binary is None or binary.all() or source.table.is_wide or "estimator" in source.settled:
+        return None
+    # The default gave some binary columns tetrachoric correlations, which settles nothing else.
+    plain = source.with_estimator("pearson")
+    decided = _decide(plain, estimate_of(plain), dependence, may_weigh=binary.mean() < FLOORED)
+    if decided is None or decided[0].estimator != "pearson":
+        return decided
+    with suppress(DataError):
+        latent = decided[0].with_estimator("polychoric")
+        return latent, estimate_of(latent)
+    return decided
+
+
+def _decide(
+    source: Source, estimate: Estimate, dependence: Dependence, *, may_weigh: bool = True
+) -> tuple[Source, Estimate] | None:
     given, raw = source, source.raw_table()
     is_sparse = are_sparse_levels(raw.values)
     is_bounded = not is_sparse and are_bounded(raw)
@@ -60,6 +81,8 @@ def decide(
     has_tails = not (is_bounded or is_sparse)
     is_ordered = not (is_sparse or source.transform) and raw.clusters is None
     is_ordered &= "transform" not in source.settled
+    if is_ordered and not is_bounded and (source := _as_series(source)) is not given:
+        estimate = estimate_of(source)
     if "strays" not in source.settled and not is_bounded:
         source = _without_dominant_row(source, estimate)
     persistence = noise_autocorrelation(source.table) if is_ordered else Persistence()
@@ -76,7 +99,7 @@ def decide(
         text = f"Each row's noise correlates {phi:.2f} with the next's"
         note = Note(Kind.PERSISTENCE, f"{text}, and that was filtered out. {OVERRIDE}")
         source = source._replace(table=table.noting(note)).cleaned()
-    may_weigh = has_tails and "estimator" not in source.settled and source.gaps != "pairwise"
+    may_weigh &= has_tails and "estimator" not in source.settled and source.gaps != "pairwise"
     if may_weigh and has_heavy_tails(source.table):
         source = source._replace(table=source.table.noting(TAILS_NOTE), estimator="student")
     if source is given:
@@ -85,6 +108,15 @@ def decide(
     still_holds = dependence.columns or source.transform is given.transform
     kept = dependence if still_holds and source.table.features == given.table.features else None
     return source._replace(settled=CHOICES, dependence=kept), estimate_of(source)
+
+
+def _as_series(source: Source) -> Source:
+    """Sort the rows by their dates if that shows a series, and leave out its bad prices."""
+    table = raw = source.raw_table()
+    if (dated := in_date_order(raw)) is not raw and autocorrelations(dated.values).max() > SMOOTH:
+        table = dated
+    table = table if "strays" in source.settled else without_bad_prices(table)
+    return source if table is raw else source._replace(slopes=None).with_table(table)
 
 
 def _without_dominant_row(source: Source, estimate: Estimate) -> Source:

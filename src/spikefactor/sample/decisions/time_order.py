@@ -152,7 +152,7 @@ def random_walks(table: Table, noise: Persistence) -> Transform | None:
     if not walks.any():
         return None
     levels, name = table.values[:, walks], "differences"
-    if not (levels <= 0).any():
+    if not (levels <= 0).any() and table.pivots.keys().isdisjoint(table.names(walks)):
         logs = np.log(levels)
         plain, relative = (np.nanstd(np.diff(each, axis=0), axis=0) for each in (levels, logs))
         moves = (plain > 0) & (relative > 0)

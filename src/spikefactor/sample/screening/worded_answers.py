@@ -68,7 +68,9 @@ NUMBERED = re.compile(
     r"|(?P<before>[^\W\d].*?)\s*(?:[(\[]|=\s*|\s[-–—]\s|\s)(?P<after>[-+]?\d{1,2})[)\]]?"
 )
 # The number of such an answer is a missing code, though it may stand right beside the scale.
-NO_ANSWER = re.compile(r"(n't|not) (know|apply|applicable)|prefer not|refused?|no answer|\bn/a")
+NO_ANSWER = re.compile(
+    r"(n't|not) (know|apply|applicable)(?!.* at all)|prefer not|refused?|no answer|\bn/a"
+)
 # A column with more different entries is free text.
 MOST_ENTRIES = 40
 # An inner answer that none of so many people gave, in each of several items, was not offered if

@@ -9,8 +9,13 @@ from spikefactor.notes import Kind, Note
 from spikefactor.sample.column_names import ColumnError
 from spikefactor.sample.screening.codes.padding import padding_zeros
 from spikefactor.sample.screening.codes.scale_ends import false_ends
-from spikefactor.sample.screening.codes.stray_values import MOST_CODES, Finding, stray_values
-from spikefactor.sample.table import Table
+from spikefactor.sample.screening.codes.stray_values import (
+    MOST_CODES,
+    MOST_COLUMNS,
+    Finding,
+    stray_values,
+)
+from spikefactor.sample.table import MOST_SCREENED, Table
 
 
 def refuse_missing_codes(table: Table) -> list[Note]:
@@ -47,10 +52,23 @@ def _findings(table: Table) -> dict[float, Finding]:
     findings: dict[float, Finding] = {}
     while len(findings) <= MOST_CODES and (strays := list(stray_values(table))):
         values = table.values.copy()
-        for each in strays:
+        for each in (_in_all_columns(table, it) for it in strays):
             findings.setdefault(each.code, each)
             cells = values[:, each.columns]
             values[:, each.columns] = np.where(cells == each.code, np.nan, cells)
         table = replace(table, values=values)
     findings |= {each.code: each for each in padding_zeros(table)}
-    return {each.code: each for each in false_ends(table)} | findings
+    ends = false_ends(
+        table.take_columns(np.arange(MOST_SCREENED))
+        if len(table.features) > MOST_SCREENED
+        else table
+    )
+    return {each.code: _in_all_columns(table, each) for each in ends} | findings
+
+
+def _in_all_columns(table: Table, finding: Finding) -> Finding:
+    """Add the columns with the same range, where there are too many for each to be examined."""
+    if len(table.features) <= MOST_COLUMNS:
+        return finding
+    ranges = table.extremes[0] + 1j * table.extremes[1]
+    return finding._replace(columns=np.flatnonzero(np.isin(ranges, ranges[finding.columns])))

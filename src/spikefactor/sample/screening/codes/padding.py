@@ -1,4 +1,4 @@
-"""Zeros that stand for the time before a series began, or after it ended."""
+"""Zeros that stand for the times at which a series has no value."""
 
 from collections.abc import Iterator
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from spikefactor.numerics.arrays import Array
 from spikefactor.sample.decisions.time_order import LEAST_WALK
-from spikefactor.sample.screening.codes.stray_values import MOST_COLUMNS, MOST_MISSING, Finding
+from spikefactor.sample.screening.codes.stray_values import MOST_MISSING, Finding
 from spikefactor.sample.table import MOST_CATEGORIES, Table
 from spikefactor.sample.transforms import autocorrelations
 
@@ -16,29 +16,36 @@ SHORTEST_RUN = 10
 FAR = 8
 # A series rises in at least this share of its steps, and falls in as many.
 EITHER_WAY = 0.2
+# Columns that are examined.
+MOST_SUSPECTS = 20
 
 
 def padding_zeros(table: Table) -> Iterator[Finding]:
-    """Yield the zero, if it fills the first or the last rows of some series."""
-    values = table.values
-    ends_early = ~np.array([values[:SHORTEST_RUN].any(axis=0), values[-SHORTEST_RUN:].any(axis=0)])
-    suspects = np.flatnonzero(ends_early.any(axis=0))[:MOST_COLUMNS]
-    if any(_is_padded(values[:, j], ends_early[:, j]) for j in suspects):
+    """Yield the zero, if prices jump to it, or if it fills the first or last rows of changes."""
+    values, (low, high) = table.values, table.extremes
+    has_run = ~(values[:SHORTEST_RUN].any(axis=0) & values[-SHORTEST_RUN:].any(axis=0))
+    is_suspect = ((low == 0) & (high > 0)) | ((low < 0) & has_run)
+    suspects = np.flatnonzero(is_suspect & ((high % 1 > 0) | (high > MOST_CATEGORIES)))
+    if any(_is_padded(values[:, j]) for j in suspects[:MOST_SUSPECTS]):
         holders = np.flatnonzero((values == 0).any(axis=0) & ~table.few_valued)
-        yield Finding(0, holders, "it pads the first or the last rows of some")
+        yield Finding(0, holders, "it interrupts or pads the series")
 
 
-def _is_padded(column: Array, ends_early: np.ndarray) -> bool:
-    """Whether what the zeros enclose are changes of either sign, or levels that end abruptly."""
-    series = np.trim_zeros(column[~np.isnan(column)])
-    if len(np.unique(series)) <= MOST_CATEGORIES or np.mean(series == 0) > MOST_MISSING:
-        return False
+def _is_padded(column: Array) -> bool:
+    """Whether the other values are changes of either sign, or a walk that is far from zero."""
+    column = column[~np.isnan(column)]
+    steps = np.diff(series := column[column != 0])
     # A column that was sorted, or that counts the time, moves one way only.
-    if min(np.mean(np.diff(series) > 0), np.mean(np.diff(series) < 0)) < EITHER_WAY:
+    if (
+        len(np.unique(series)) <= MOST_CATEGORIES
+        or min(np.mean(steps > 0), np.mean(steps < 0)) < EITHER_WAY
+    ):
         return False
-    # Steps grow with a price, so each end is judged by those beside it.
-    ends = np.array([series[:SHORTEST_RUN], series[::-1][:SHORTEST_RUN]])[ends_early]
-    is_abrupt = (ends[:, 0] > FAR * np.abs(np.diff(ends)).mean(axis=1)).any()
-    return bool(
-        series.min() < 0 or (is_abrupt and autocorrelations(series[:, None])[0] > LEAST_WALK)
-    )
+    if series.min() < 0:
+        return bool(np.mean(np.trim_zeros(column) == 0) < MOST_MISSING)
+    # Steps grow with a price, so each value beside a zero is judged by those near it.
+    is_beside = (np.convolve(column == 0, [1, 0, 1], "same") > 0)[column != 0]
+    near = np.convolve(np.abs(np.append(steps, steps[-1])), np.ones(SHORTEST_RUN), "same")
+    near /= np.convolve(np.ones(len(series)), np.ones(SHORTEST_RUN), "same")
+    is_abrupt = series[is_beside].sum() > FAR * near[is_beside].sum()
+    return bool(is_abrupt and autocorrelations(series[:, None])[0] > LEAST_WALK)

@@ -8,7 +8,7 @@ import numpy as np
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.linalg.gram import unit_columns
 from spikefactor.sample.screening.codes.stray_values import FEWEST_ANSWERS, MOST_MISSING, Finding
-from spikefactor.sample.table import FEWEST_ITEMS, MOST_CATEGORIES, MOST_SCREENED, Table
+from spikefactor.sample.table import FEWEST_ITEMS, MOST_CATEGORIES, Table
 
 # A scale's ends are judged on about this many of its cells, and on at least this many rows.
 CELLS, FEWEST_ROWS = 8000, 200
@@ -24,6 +24,8 @@ LARGEST_CORRELATION = 0.95
 PRIOR_CELLS = 10
 # The scores that convict an end and that cast doubt on it. benchmarks/screening.py measures them.
 CERTAIN, DOUBTFUL = 7, 5.5
+# Log odds this large for a value's being alike in all items overrule what its rows say.
+DECISIVE = 40
 # A scale that starts at -1 ends at 1. Below any longer one, -1 has these log odds of being a code.
 UNUSUAL_START = 5
 # These scales are so much more common than one with a further point, in log odds.
@@ -35,7 +37,7 @@ CODED_SLIDER = (-1, 100)
 def false_ends(table: Table) -> Iterator[Finding]:
     """Yield the ends of shared scales that do not behave as answers do."""
     low, high = table.extremes
-    if len(low) > MOST_SCREENED or len(table.values) < FEWEST_ANSWERS:
+    if len(table.values) < FEWEST_ANSWERS:
         return
     ranges = dict(enumerate(zip(low.tolist(), high.tolist(), strict=True)))
     scales = {(a, b) for a, b in ranges.values() if a % 1 == b % 1 == 0}
@@ -74,6 +76,9 @@ def _false_ends(table: Table, items: np.ndarray, first: int, last: int) -> Itera
         if RARE * np.count_nonzero(cells > np.floor(cells)) > cells.size:
             return
         unrelated = _unrelatedness(cells, end) if n_0 >= FEWEST_CELLS else 0.0
+        # Failed calls gather in some rows, as extreme answers do. Many columns tell them apart.
+        if unrelated < 0 and len(items) > DECISIVE and _evenness(cells, end, inwards) > DECISIVE:
+            unrelated = 0.0
         if unrelated < -2 * CERTAIN:
             continue
         # Counts that reach the same height by chance have few values there, and are no items.
@@ -142,10 +147,12 @@ def _moderation(cells: Array, end: int, beside: int, other_end: int) -> float:
 def _evenness(cells: Array, end: int, inwards: int) -> float:
     """Return the log odds that all items hold a value alike, and not as they hold its neighbour.
 
-    The neighbour's counts have a sampling error, whose bias is taken off. The odds are limited by
-    how well equal counts fit, since the items may follow neither rule.
+    The neighbour's counts have a sampling error, and fall where the value's rise. The bias of both
+    is taken off. The odds are limited by how well equal counts fit, since the items may follow
+    neither rule.
     """
     counts, beside = (cells == end).sum(axis=0), (cells == end + inwards).sum(axis=0) + 1
-    odds = counts @ np.log(beside.mean() / beside) - counts.sum() / (2 * beside.mean())
+    bias = counts.sum() * (1 / (2 * beside.mean()) + 1 / len(cells))
+    odds = counts @ np.log(beside.mean() / beside) - bias
     misfit = counts @ np.log(counts.clip(1) / counts.mean())
     return float(min(odds, max(0, len(counts) - misfit)))
