@@ -29,6 +29,7 @@ class Kind(StrEnum):
     LONE_ROWS = auto()
     # The decisions of `Sample.prepared`, beside TRANSFORMED.
     STRAY_ROWS = auto()
+    BAD_PRICES = auto()
     PERSISTENCE = auto()
     HEAVY_TAILS = auto()
     LATENT = auto()

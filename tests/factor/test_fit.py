@@ -157,3 +157,10 @@ def test_the_precision_keeps_its_digits_in_a_heywood_case():
     fit = fit_factors(Sample.from_covariance(matrix, n_obs=100), 1, method="minres")
     assert fit.uniquenesses[0] == 0
     assert_allclose(fit.implied_precision, np.linalg.inv(fit.implied_covariance), rtol=1e-10)
+
+
+def test_tli_needs_a_baseline_that_misfits():
+    noise = np.random.default_rng(0).normal(size=(100, 8))
+    indices = fit_factors(noise, 1).fit_indices()
+    assert np.isnan(indices.tli)
+    assert np.isfinite(indices.rmsea)

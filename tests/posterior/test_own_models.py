@@ -416,3 +416,15 @@ def test_an_item_that_is_mostly_missing_has_a_wider_interval(estimator):
     tree = sf.sample_posterior(models.factor(sample, 2), **QUICK)
     spreads = tree["posterior"]["uniquenesses"].std(OVER_DRAWS).values
     assert 1.4 < spreads[0] / spreads[1:4].mean() < 3
+
+
+def test_other_rows_and_missing_values_in_data_are_refused():
+    rows = np.random.default_rng(0).normal(size=(60, 4))
+    with pm.Model() as model:
+        loadings, noise = pm.Normal("loadings", shape=(4, 1)), pm.HalfNormal("noise", shape=4)
+        sf.models.FactorNormal("x", loadings, noise, observed=pm.Data("rows_given", rows))
+    with pytest.raises(sf.DataError, match="not the model's own rows"):
+        sf.sample_posterior(model, data=rows[:30])
+    pm.set_data({"rows_given": np.where(rows > 2, np.nan, rows)}, model)
+    with pytest.raises(sf.DataError, match="cannot hold missing values"):
+        sf.sample_posterior(model)

@@ -446,3 +446,11 @@ def test_two_ticks_are_no_decimal(read):
     table.iloc[3, 4] = "3,4"
     with pytest.raises(DataError, match="the text '3,4'"):
         read(table.to_csv(index=False))
+
+
+def test_none_is_missing_beside_never_and_in_a_first_row_of_numbers(read):
+    codes = np.random.default_rng(0).integers(1, 5, size=(100, 5))
+    codes[0, :4] = 0
+    for words in (["Never", "Rarely", "Often", "Always"], ["1", "2", "3", "4"]):
+        text = pd.DataFrame(np.array(["None", *words])[codes]).add_prefix("q").to_csv(index=False)
+        assert_array_equal(read(text).rows, np.where(codes, codes, np.nan))

@@ -281,3 +281,43 @@ def test_two_binary_columns_leave_the_other_decisions_open():
     assert np.allclose(Sample.from_rows(items.assign(**flags)).prepared().mean, 0)
     rows[:4] += 30
     assert Sample.from_rows(rows.assign(**flags)).prepared().n_obs == 496
+
+
+def test_dates_that_only_seem_out_of_order_and_panels_keep_their_order():
+    prices = dated_prices()
+    expected = Sample.from_rows(prices, transform="returns").rows
+    months = pd.date_range("1960-01-31", periods=500, freq="ME").strftime("%m/%d/%y")
+    assert np.allclose(
+        Sample.from_rows(prices.set_axis(months), transform="returns").rows, expected
+    )
+    panel = prices.iloc[np.arange(500).reshape(50, 10).T.ravel()]
+    found = Sample.from_rows(panel, clusters=np.arange(500) // 50, transform="returns")
+    assert found.n_obs == 490
+
+
+def test_a_table_is_scored_as_it_was_sorted_and_repaired():
+    prices = dated_prices()
+    prices.iloc[100, 0] *= 100
+    prices = prices.sample(frac=1, random_state=0)
+    sample = Sample.from_rows(prices).prepared()
+    fit = sf.fit_factors(sample, 1)
+    assert np.allclose(sf.factor_scores(fit, prices, sample=sample), sf.factor_scores(fit, sample))
+
+
+def test_a_rare_answer_of_a_binary_column_is_no_outlier():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(0.7 * rng.normal(size=(400, 1)) + 0.7 * rng.normal(size=(400, 8)))
+    for flags in ({}, {"common": rng.integers(2, size=400)}):
+        table = rows.assign(rare=1 * (np.arange(400) % 80 == 7), **flags)
+        prepared = Sample.from_rows(table).prepared()
+        assert prepared.rows.shape == table.shape
+        assert prepared.estimator != "student"
+
+
+def test_floors_keep_no_gross_row():
+    rng = np.random.default_rng(0)
+    rows = 0.8 * rng.normal(size=(800, 1)) + 0.6 * rng.normal(size=(800, 12))
+    rows[:, :4] = rows[:, :4].clip(0.5)
+    rows[7] = rng.uniform(40, 70, 12)
+    prepared = Sample.from_rows(rows).prepared()
+    assert (prepared.n_obs, prepared.estimator) == (799, "polychoric")

@@ -417,7 +417,9 @@ def test_zeros_that_pad_a_series_are_named(rows, are_prices):
     series = 50 * np.exp(series.cumsum(axis=0)) if are_prices else series
     series[rows, 2] = 0
     with pytest.raises(DataError, match=r"0 is likely a missing code.*missing=\[0\]"):
-        Sample.from_rows(series)
+        Sample.from_rows(pd.DataFrame(series, pd.bdate_range("2024-01-01", periods=200)))
+    # Without dates, one column of changes may belong to controls who were listed together.
+    assert are_prices or Sample.from_rows(series).n_features == 6
 
 
 def test_zeros_from_which_a_total_grows_or_of_one_class_are_values():
@@ -438,3 +440,12 @@ def test_one_refusal_names_the_code_in_thousands_of_genotypes(code, share):
     is_missing = rng.random(genotypes.shape) < share * rng.standard_exponential((300, 1))
     with pytest.raises(DataError, match=rf"missing=\[{code}\]"):
         Sample.from_rows(np.where(is_missing, code, genotypes))
+
+
+def test_real_rows_with_a_decimal_or_two_are_no_means():
+    table = pd.concat([ITEMS, ITEMS.groupby(np.arange(120) // 30).mean()], ignore_index=True)
+    table.iloc[[3, 9], 0] = 2.5
+    assert list(Sample.from_rows(table).index) == list(range(120))
+    few = ITEMS.iloc[:36, :3].astype(float)
+    few.iloc[[4, 20]] = [2.7, 3.3, 2.9], [3.1, 2.6, 3.4]
+    assert Sample.from_rows(few).n_obs == 36

@@ -107,3 +107,33 @@ def test_worker_processes_give_the_serial_result_to_the_last_bit(tmp_path):
     with cluster, Client(cluster) as client:
         assert_array_equal(covariances(), serial)
         assert sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values()) > 15
+
+
+def test_counts_and_walks_are_refused_unless_they_are_wanted_as_they_are():
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(rng.lognormal(0, 0.5, (600, 1)) * rng.lognormal(2, 1, 120))
+    for rows, cause in ((counts, "raw counts"), (rng.normal(size=(600, 6)).cumsum(0), "walks")):
+        with pytest.raises(DataError, match=cause):
+            Sample.from_rows(da.from_array(rows, (200, -1)))
+        assert Sample.from_rows(da.from_array(rows, (200, -1)), transform="none").n_obs == 600
+
+
+def test_sorted_answers_have_no_missing_code_but_a_real_one_is_named():
+    rng = np.random.default_rng(0)
+    latent = 0.8 * rng.normal(size=(30_000, 1)) + 0.6 * rng.normal(size=(30_000, 8))
+    answers = 1 + np.digitize(latent[latent.sum(axis=1).argsort()], [-1.3, -0.4, 0.4, 1.3])
+    assert Sample.from_rows(da.from_array(answers, (10_000, -1))).n_features == 8
+    answers[-50:, :4] = 99
+    with pytest.raises(DataError, match="99 is likely"):
+        Sample.from_rows(da.from_array(answers, (10_000, -1)))
+
+
+def test_stored_partitions_and_types_that_differ_between_files_are_read(tmp_path):
+    rows = pd.DataFrame(np.random.default_rng(0).integers(1, 6, (200, 4))).add_prefix("q")
+    parts = rows[:100].astype("Int64").assign(remark=np.nan), (rows[100:] + 0.5).assign(remark="a")
+    for wave, part in enumerate(parts):
+        (tmp_path / f"wave={wave}").mkdir()
+        part.assign(wave=wave).to_parquet(tmp_path / f"wave={wave}" / "part.parquet")
+    sample = read_data(tmp_path, exclude="remark")
+    assert sample.features == tuple(rows)
+    assert sample.mean == pytest.approx(rows.mean().to_numpy() + 0.25)

@@ -124,7 +124,8 @@ def analyze(
             zip(["mdfa", *found], with_scalings([fit, *found.values()], sample), strict=True)
         )
         if sample is not given:
-            [found["plain"]] = with_scalings([fit_with(given, fit.k)], given)
+            plain = given if given.features == sample.features else given.select(sample.features)
+            [found["plain"]] = with_scalings([fit_with(plain, fit.k)], plain)
         return found
 
     def compare() -> dict[str, Comparison]:

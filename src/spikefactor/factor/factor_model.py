@@ -50,6 +50,8 @@ class FactorModel:
         False if the sample reversed, transformed or scored its items, or removed covariates.
     codebook
         The sample's worded answers and missing codes, by which new rows are read.
+    has_means
+        False if the sample was a matrix, so that `mean` is only taken to be zero.
     pivots
         For each reverse-keyed feature, the number that its values were subtracted from.
     loss
@@ -90,6 +92,7 @@ class FactorModel:
     codebook: Codebook = ()
     scalings: Scalings | None = None
     pivots: dict[str, float] = field(default_factory=dict)
+    has_means: bool = True
 
     @property
     def k(self) -> int:

@@ -129,6 +129,9 @@ def untested_fit(
         takes_raw_rows=not is_recoded(sample),
         codebook=() if sample.rows is None else table_of(sample).codebook,
         pivots=pivots_of(sample),
+        has_means=sample.rows is not None
+        or sample.estimator != "pearson"
+        or bool(sample.mean.any()),
         loss=float(loss),
         converged=bool(solution.converged),
         notes=renew_notes(notes, root, rotated, solution.uniquenesses, sample.dof, factors),

@@ -13,6 +13,8 @@ from spikefactor.errors import DataError
 from spikefactor.factor.rotation.options import RotationOptions, rotation_settings
 from spikefactor.factor.rotation.rotations import ROTATIONS, Rotation
 from spikefactor.memory import require_memory
+from spikefactor.models.distributions import FactorNormalRV, factor_variables
+from spikefactor.models.kernels.ops import known_value
 from spikefactor.models.observation import observed_rows
 from spikefactor.models.settings import read_settings
 from spikefactor.notes import Kind, Note, notes_as_attrs
@@ -40,6 +42,7 @@ PREDICTED_ENTRIES = 2_000_000
 # Unless `data` asks for them, a confirmatory model keeps this many log-likelihoods at most, 200 MB.
 MOST_LOG_LIKELIHOODS = 25_000_000
 DEFAULT = Effort()
+NOT_OWN = "data are not the model's own rows. For new ones, call predict."
 
 
 def sample_posterior(
@@ -217,6 +220,14 @@ def _own_rows(data: Data, model: pm.Model) -> Sample:
         return settings.design.require_own(data)
     sample = as_sample(data)
     if not settings.exploratory:
+        tables = (
+            np.atleast_2d(known_value(model.rvs_to_values[each]))
+            for each in factor_variables(model)
+            if each in model.observed_RVs and isinstance(each.owner.op, FactorNormalRV)
+        )
+        counts = [np.isfinite(table).any(axis=-1).sum() for table in tables]
+        if counts and sample.n_obs not in (*counts, sum(counts)):
+            raise DataError(NOT_OWN)
         return sample
     if settings.kind == "copula" and set(model.coords["feature"]) < set(sample.features):
         sample = sample.select(model.coords["feature"])
@@ -225,7 +236,7 @@ def _own_rows(data: Data, model: pm.Model) -> Sample:
     if "rows" in model and sample.rows is not None:
         own = observed_rows(model)[0]
         if own.shape != sample.rows.shape or not np.allclose(own, sample.rows, equal_nan=True):
-            raise DataError("data are not the model's own rows. For new ones, call predict.")
+            raise DataError(NOT_OWN)
         if len(own) != len(model.coords["obs"]):
             raise DataError(
                 "The model was built for another number of rows, so PyMC cannot predict these. "

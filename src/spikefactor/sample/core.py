@@ -143,7 +143,7 @@ class Sample(Quantities):
                 raise DataError("Lazy data take no transform and no clusters. Load the rows first.")
             from spikefactor.sample.lazy.one_pass import estimate_lazily
 
-            features, n_obs, estimate = estimate_lazily(table, options, estimator, gaps)
+            features, n_obs, estimate = estimate_lazily(table, options, estimator, gaps, transform)
             return cls(features, n_obs, estimate.notes, estimate, None, dict(labels or {}))
         rows, coding = prepare(table, options)
         rows, change = transformed(

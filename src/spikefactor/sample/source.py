@@ -19,7 +19,7 @@ from spikefactor.sample.covariance.overlap import overlap_notes
 from spikefactor.sample.covariates import Coding, slopes
 from spikefactor.sample.decisions.bounded_items import ordinal_columns
 from spikefactor.sample.decisions.counts import are_counts
-from spikefactor.sample.decisions.series_repairs import in_date_order
+from spikefactor.sample.decisions.series_repairs import in_date_order, without_bad_prices
 from spikefactor.sample.frames import match_columns
 from spikefactor.sample.influence.clusters import draw_clusters, random_half
 from spikefactor.sample.keying import reflection
@@ -143,6 +143,9 @@ class Source(NamedTuple):
         offsets, signs = reflection(features, self.table.pivots)
         design = self.coding.design(covariates.rename(columns=str)) if self.coding else None
         table = Table(offsets + signs * rows.to_numpy(), features, rows.index, design=design)
+        table = in_date_order(table) if self.transform and not self.transform.depth else table
+        if any(note.kind is Kind.BAD_PRICES for note in self.table.notes):
+            table = without_bad_prices(table)
         table = self.transform.apply(table) if self.transform else table
         if features != self.table.features:
             table = table.take_columns(pd.Index(features).get_indexer(self.table.features))

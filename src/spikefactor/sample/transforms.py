@@ -135,4 +135,6 @@ def autocorrelations(values: Array) -> Array:
     """Return each column's correlation with its next value, as 1 − E(Δx)²/(2 Var x)."""
     steps = np.diff(values, axis=0)
     squares = np.nansum(steps * steps, axis=0) / np.isfinite(steps).sum(axis=0).clip(1)
-    return 1 - squares / (2 * np.nanvar(values, axis=0)).clip(np.finfo(float).tiny)
+    counts = np.isfinite(values).sum(axis=0).clip(1)
+    variances = np.nansum((values - np.nansum(values, axis=0) / counts) ** 2, axis=0) / counts
+    return 1 - squares / (2 * variances).clip(np.finfo(float).tiny)

@@ -263,10 +263,12 @@ def _with_test(
     misfit, worst = max(excess, 0), multiplier(dof, p, 0) * baseline - baseline_df
     # Clusters weaken the test but do not lessen the misfit, so RMSEA counts the rows they leave.
     worth = own_df / df * unclustered / scaling
+    # TLI divides by the baseline's misfit, which must be beyond chance.
+    is_correlated = per_df - 1 > 2 * math.sqrt(2 / baseline_df)
     return replace(
         found,
         scaling=scaling if scalings else math.nan,
-        tli=(per_df - 1 - excess / own_df) / (per_df - 1),
+        tli=(per_df - 1 - excess / own_df) / (per_df - 1) if is_correlated else math.nan,
         cfi=1 - misfit / max(worst, misfit) if misfit else 1.0,
         **_test(
             chi_square,

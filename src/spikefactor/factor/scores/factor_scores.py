@@ -139,7 +139,7 @@ def mdfa_scores(fit: FactorFit, data: Data, *, random_seed: Seed = DEFAULT_SEED)
 
 def _new_rows(fit: FactorFit, data: Data, sample: Data | None) -> _Rows:
     rows = _centred_rows(fit, data, sample)
-    if fit.takes_raw_rows and not fit.mean.values.any():
+    if not fit.has_means:
         require_centred(rows.values / np.linalg.norm(fit.root.values, axis=0))
     return rows
 

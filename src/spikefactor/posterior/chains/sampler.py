@@ -1,12 +1,12 @@
 """Draw chains from a model: by its own sampler, straight from the kernels, or compiled."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
 import xarray as xr
 
-from spikefactor.errors import DataError
+from spikefactor.errors import DataError, list_names
 from spikefactor.factor.labels import factor_names
 from spikefactor.models.gibbs.latent import MOST_FEATURES_REDUCED
 from spikefactor.models.settings import UNSHRUNK, is_unchanged, read_settings
@@ -75,6 +75,11 @@ class Sampler:
 
     def __init__(self, model: pm.Model, *, nuts: bool = False) -> None:
         self.model, self.settings, self.size = model, read_settings(model), size_of(model)
+        if masked := [it.name for it in model.data_vars if _is_masked(it)]:
+            raise DataError(
+                f"pm.Data cannot hold missing values, as {list_names(masked)} now does. Build the "
+                "model anew, with that table passed directly as observed."
+            )
         unchanged, own = is_unchanged(model), None if nuts else self.settings.sampler
         self.own = own if own and (unchanged or own.takes_changes) else None
         self._fallback = self.settings.fallback if unchanged and not (nuts or own) else None
@@ -270,6 +275,10 @@ class Sampler:
         """Return the draws of the first structure's Σ."""
         assert self.graph is not None
         return self.graph.draws(self.graph.structures[0], free)
+
+
+def _is_masked(data: Any) -> bool:
+    return hasattr(data, "get_value") and np.ma.isMaskedArray(data.get_value(borrow=True))
 
 
 def flat_variables(variables: xr.Dataset) -> Variables:

@@ -15,6 +15,7 @@ from spikefactor.notes import Kind, Note
 from spikefactor.numerics.arrays import Array
 from spikefactor.sample import Sample
 from spikefactor.sample.covariance.given_matrix import require_centred
+from spikefactor.sample.decisions.series_repairs import date_order
 from spikefactor.sample.frames import as_frame, match_columns
 from spikefactor.sample.keying import reflection
 from spikefactor.sample.lazy.sparse import is_annotated
@@ -43,9 +44,12 @@ class NewRows:
         # Covariates that come as an array are in the order that they had.
         if source.coding and list(extra) == list(map(str, range(len(source.coding.names)))):
             extra = extra.set_axis(source.coding.names, axis=1)
-        self.frame, self.given = frame, match_columns(frame, features, source.table.codebook)
+        given = match_columns(frame, features, source.table.codebook)
         self._change = source.transform.name if source.transform else "none"
         self.is_series = self._change in ("differences", "returns")
+        if self.is_series and (order := date_order(given.to_numpy(), given.index)) is not None:
+            frame, extra, given = (each.iloc[order] for each in (frame, extra, given))
+        self.frame, self.given = frame, given
         if self.is_series and len(frame) < 2:
             raise DataError(
                 f"The model is of the {TRANSFORMS[self._change]}. Pass the row before this one too."

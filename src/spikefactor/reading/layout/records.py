@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 from spikefactor.errors import DataError
 from spikefactor.reading.layout.numerals import is_number
 from spikefactor.reading.sheet import Record
-from spikefactor.sample.frames import MISSING_WORDS
+from spikefactor.sample.frames import MISSING_WORDS, NONE
 
 # Columns and rows that are examined to tell a header from data.
 GLANCE = 40
@@ -37,7 +37,11 @@ class RowPattern(NamedTuple):
         """Return the pattern of the first long run of equally wide records with values."""
         uses = Counter(cell for line in {_ends(each[1:]) for each in head} for cell in set(line))
         words = {cell for cell, n in uses.items() if n >= FEWEST_USES and not is_missing(cell)}
-        is_value = bool if holds_text else lambda cell: cell in words or is_number(cell)
+        is_value = (
+            bool
+            if holds_text
+            else lambda cell: cell in words or is_number(cell) or cell.lower() == NONE
+        )
 
         def n_values(record: Record) -> int:
             return min(TABLE_VALUES, sum(map(is_value, _ends(record)))) * (not is_comment(record))

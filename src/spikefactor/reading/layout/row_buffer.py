@@ -64,8 +64,10 @@ class Cells:
 
 def _loses_spelling(text: pd.Series, parsed: pd.Series) -> bool:
     """Whether numbers drop the zeros of 007, or merge 1.1 and 1.10. But 07 beside 7 is the same."""
-    are_merged = text.str.strip().str.removesuffix(".0").nunique() > parsed.nunique()
-    return bool(text.str.fullmatch(PADDED).any() != are_merged)
+    text = text.str.strip()
+    if text.str.replace(r"^0+(?=\d)|\.0$", "", regex=True).nunique() > parsed.nunique():
+        return True
+    return bool(text.str.fullmatch(PADDED).any() and text.nunique() == parsed.nunique())
 
 
 def numbers_if_all(column: pd.Series) -> pd.Series:

@@ -33,7 +33,7 @@ APART, FAINT = 5.0, 0.01
 NEIGHBOURING = 0.9
 # A column is rare if less than this share of rows differ from the rest, among this many features.
 RARE, MANY_FEATURES = 0.02, 50
-# An individual has at most this many copies of an allele.
+# An individual mostly has this many copies of an allele.
 PLOIDY = 2
 # Pairwise correlations blur a relation by about this share of a variance. A total is then sought
 # among so many columns, in a table of at most so many.
@@ -161,11 +161,12 @@ def _are_constant_sums(
         part = values[:, columns]
         if (is_rare := (np.abs(part - np.nanmedian(part, axis=0)) > 0).mean(axis=0) < RARE).any():
             return bool((is_sum | is_rare).all())
-    # An item and its reversed copy have a constant sum too. Pairs of alleles or of dummies fill
-    # the table, and have a shorter range than answers do.
+    # An item and its reversed copy have a constant sum too. Pairs of alleles, dummies or shares
+    # fill the table, and do not run from 1 upwards as answers do.
     are_alleles = 2 * len(columns) > len(variances) > 3
     if values is not None:
-        are_alleles &= float(np.nanmax(part := values[:, columns]) - np.nanmin(part)) <= PLOIDY
+        low, high = float(np.nanmin(values[:, columns])), float(np.nanmax(values[:, columns]))
+        are_alleles &= high - low <= PLOIDY or (len(columns) == len(variances) and low != 1)
     return bool(is_sum.all() and (len(columns) > 2 * null.shape[1] or are_alleles))
 
 

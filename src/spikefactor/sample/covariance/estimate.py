@@ -94,13 +94,15 @@ def require_tall(table: Table, what: str, remedy: str) -> None:
     require_square(p)
 
 
-def require_overlap(table: Table, counts: Array) -> None:
+def require_overlap(
+    table: Table, counts: Array, remedy: str = 'pass estimator="pearson", gaps="auto"'
+) -> None:
     """Refuse a pair of features that too few rows have both of."""
     if (counts < FEWEST_ROWS).any():
         first, second = table.names(np.argwhere(counts < FEWEST_ROWS)[0])
         raise DataError(
             f"Fewer than {FEWEST_ROWS} rows have both {first} and {second}, so the pair has no "
-            'correlation of its own. Leave one out, or pass estimator="pearson", gaps="auto".'
+            f"correlation of its own. Leave one out, or {remedy}."
         )
 
 

@@ -33,7 +33,7 @@ ESTIMATORS: dict[str, Callable[[Table, str], Estimate]] = {
 def default_estimator(table: Table, gaps: str) -> tuple[Table, str]:
     """Give pairs of binary items tetrachoric correlations wherever those can be estimated."""
     # A gene that one cell has is no binary item.
-    binary = np.empty(0, int) if are_sparse_levels(table.values) else _binary_columns(table)
+    binary = np.empty(0, int) if are_sparse_levels(table.values) else binary_columns(table)
     # Latent correlations would break a constant sum, and rare alleles only happen to be binary.
     if len(binary) < 2 or dependence_in_rows(table).is_by_design:
         return table, "pearson"
@@ -56,7 +56,7 @@ def default_estimator(table: Table, gaps: str) -> tuple[Table, str]:
     return table.noting(Note(Kind.ESTIMATOR, note, table.names(binary))), "pearson"
 
 
-def _binary_columns(table: Table) -> np.ndarray:
+def binary_columns(table: Table) -> np.ndarray:
     """Return the positions of the columns that take two values."""
     low, high = table.extremes
     columns = np.arange(len(low))

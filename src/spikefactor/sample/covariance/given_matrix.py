@@ -16,7 +16,7 @@ PRINTED_ROUNDING = 0.005
 # The smallest eigenvalue of a repaired correlation matrix: invertible, yet barely moved.
 REPAIR_FLOOR = 1e-3
 # Rows that were centred have a mean within so many sds of zero, and so many standard errors more.
-FAR_MEAN, MEAN_ERRORS = 1.0, 4.0
+FAR_MEAN, MEAN_ERRORS = 2.0, 4.0
 
 
 def repaired(covariance: Array) -> tuple[Array, list[Note]]:

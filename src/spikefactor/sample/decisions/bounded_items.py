@@ -7,7 +7,6 @@ import numpy as np
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.linalg.roots import as_correlation
 from spikefactor.sample.table import FEWEST_ITEMS, Table
-from spikefactor.sample.transforms import SMOOTH, autocorrelations
 
 # Past this many items the pairs' polychoric correlations would take minutes.
 MOST_ITEMS = 500
@@ -38,10 +37,9 @@ def are_bounded(table: Table) -> bool:
 
 
 def some_have_floors(table: Table) -> bool:
-    """Whether enough measurements have a floor or a ceiling to make a factor, in unordered rows."""
+    """Whether enough measurements have a floor or a ceiling to make a factor."""
     count = np.count_nonzero(ordinal_columns(table) & ~table.few_valued)
-    is_enough = count >= max(FEWEST_ITEMS, FLOORED * len(table.features))
-    return bool(is_enough and np.median(autocorrelations(table.values)) < SMOOTH)
+    return bool(count >= max(FEWEST_ITEMS, FLOORED * len(table.features)))
 
 
 def have_difficulty_factors(table: Table, root: Array) -> bool:

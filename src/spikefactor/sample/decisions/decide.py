@@ -9,10 +9,12 @@ from spikefactor.notes import Kind, Note
 from spikefactor.numerics.linalg.gram import column_squares
 from spikefactor.sample.covariance.dependence import Dependence
 from spikefactor.sample.covariance.estimate import Estimate
+from spikefactor.sample.covariance.estimators import binary_columns
 from spikefactor.sample.decisions.bounded_items import (
     FLOORED,
     are_bounded,
     have_difficulty_factors,
+    ordinal_columns,
     some_have_floors,
 )
 from spikefactor.sample.decisions.counts import are_sparse_levels
@@ -26,7 +28,8 @@ from spikefactor.sample.decisions.time_order import (
 )
 from spikefactor.sample.screening.dominant_row import dominant_row
 from spikefactor.sample.source import CHOICES, Source, estimate_of
-from spikefactor.sample.transforms import OVERRIDE, SMOOTH, autocorrelations
+from spikefactor.sample.table import Table
+from spikefactor.sample.transforms import OVERRIDE
 
 LATENT_NOTE = Note(
     Kind.LATENT,
@@ -53,7 +56,7 @@ def decide(
         return None
     # The default gave some binary columns tetrachoric correlations, which settles nothing else.
     plain = source.with_estimator("pearson")
-    decided = _decide(plain, estimate_of(plain), dependence, may_weigh=binary.mean() < FLOORED)
+    decided = _decide(plain, estimate_of(plain), dependence, binary)
     if decided is None or decided[0].estimator != "pearson":
         return decided
     with suppress(DataError):
@@ -63,19 +66,15 @@ def decide(
 
 
 def _decide(
-    source: Source, estimate: Estimate, dependence: Dependence, *, may_weigh: bool = True
+    source: Source, estimate: Estimate, dependence: Dependence, binary: np.ndarray | None = None
 ) -> tuple[Source, Estimate] | None:
+    """Decide for Pearson's estimate. No filter suits `binary` columns, and weights only a few."""
     given, raw = source, source.raw_table()
     is_sparse = are_sparse_levels(raw.values)
     is_bounded = not is_sparse and are_bounded(raw)
     may_be_latent = "estimator" not in source.settled and not (is_sparse or dependence.columns)
-    may_be_latent = may_be_latent and (is_bounded or some_have_floors(raw))
-    if may_be_latent and have_difficulty_factors(raw, estimate.root):
-        latent = source._replace(table=source.table.noting(LATENT_NOTE), settled=CHOICES)
-        # Polychoric correlations are refused where some pair of items shares too few rows.
-        with suppress(DataError):
-            latent = latent.with_estimator("polychoric")
-            return latent, estimate_of(latent)
+    if may_be_latent and is_bounded and (latent := _as_latent(source, estimate)):
+        return latent
     # Among bounded items and sparse counts, the rows that lie far out are those of interest: the
     # most depressed people, or a rare type of cell.
     has_tails = not (is_bounded or is_sparse)
@@ -91,16 +90,22 @@ def _decide(
     if persistence.first > 0 and not is_bounded:
         source = _without_walks(source, persistence)
     if has_tails and "strays" not in source.settled:
-        source = _without(source, stray_rows(source.table), "that lie far out together")
+        source = _without(source, stray_rows(_measurements(source)), "that lie far out together")
     if is_ordered and source is not before:
         persistence = noise_autocorrelation(source.table)
-    if persistence.fades:
+    if is_filtered := persistence.fades and binary is None:
         table, phi = without_persistence(source.table, persistence.first)
         text = f"Each row's noise correlates {phi:.2f} with the next's"
         note = Note(Kind.PERSISTENCE, f"{text}, and that was filtered out. {OVERRIDE}")
         source = source._replace(table=table.noting(note)).cleaned()
-    may_weigh &= has_tails and "estimator" not in source.settled and source.gaps != "pairwise"
-    if may_weigh and has_heavy_tails(source.table):
+    may_be_latent &= not (is_bounded or is_filtered or source.transform)
+    if may_be_latent and some_have_floors(raw := source.raw_table()):
+        is_light = not has_heavy_tails(raw.take_columns(~ordinal_columns(raw)))
+        if is_light and (latent := _as_latent(source, estimate_of(source))):
+            return latent
+    may_weigh = has_tails and "estimator" not in source.settled and source.gaps != "pairwise"
+    may_weigh &= binary is None or bool(binary.mean() < FLOORED)
+    if may_weigh and has_heavy_tails(_measurements(source)):
         source = source._replace(table=source.table.noting(TAILS_NOTE), estimator="student")
     if source is given:
         return None
@@ -110,11 +115,26 @@ def _decide(
     return source._replace(settled=CHOICES, dependence=kept), estimate_of(source)
 
 
+def _as_latent(source: Source, estimate: Estimate) -> tuple[Source, Estimate] | None:
+    if have_difficulty_factors(source.raw_table(), estimate.root):
+        latent = source._replace(table=source.table.noting(LATENT_NOTE), settled=CHOICES)
+        # Polychoric correlations are refused where some pair of items shares too few rows.
+        with suppress(DataError):
+            latent = latent.with_estimator("polychoric")
+            return latent, estimate_of(latent)
+    return None
+
+
+def _measurements(source: Source) -> Table:
+    """Return the table without its binary columns, whose rarer value is no outlier."""
+    table, binary = source.table, binary_columns(source.raw_table())
+    others = np.delete(np.arange(len(table.features)), binary)
+    return table.take_columns(others) if len(binary) and len(others) else table
+
+
 def _as_series(source: Source) -> Source:
     """Sort the rows by their dates if that shows a series, and leave out its bad prices."""
-    table = raw = source.raw_table()
-    if (dated := in_date_order(raw)) is not raw and autocorrelations(dated.values).max() > SMOOTH:
-        table = dated
+    table = in_date_order(raw := source.raw_table())
     table = table if "strays" in source.settled else without_bad_prices(table)
     return source if table is raw else source._replace(slopes=None).with_table(table)
 

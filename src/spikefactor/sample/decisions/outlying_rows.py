@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.covariance.factor_em import fitted
 from spikefactor.numerics.student_t import HIGHEST_DF
 from spikefactor.sample.table import Table
@@ -46,10 +47,16 @@ def _has_kurtosis(table: Table) -> bool:
 
 def stray_rows(table: Table) -> np.ndarray:
     """Mark the gross outliers if they share a direction, as no weights would hide that one."""
-    none = np.zeros(len(table.values), bool)
     rows = table.probe.standardised()
     sizes = np.nansum(rows * rows, axis=1) / np.isfinite(rows).sum(axis=1).clip(1)
-    is_gross = sizes > GROSS * np.median(sizes)
+    sizes /= np.median(sizes).clip(np.finfo(float).tiny ** 0.5)
+    # Both tails of one strong factor reach the first limit, and hide what lies beyond the second.
+    found = _stray_group(rows, sizes > GROSS)
+    return found if found.any() else _stray_group(rows, sizes > GROSS**2)
+
+
+def _stray_group(rows: Array, is_gross: np.ndarray) -> np.ndarray:
+    none = np.zeros(len(rows), bool)
     if not 1 < is_gross.sum() <= MOST_STRAYS * len(rows):
         return none
     gross = np.nan_to_num(rows[is_gross])

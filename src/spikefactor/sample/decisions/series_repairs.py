@@ -10,7 +10,9 @@ import pandas as pd
 
 from spikefactor.errors import list_names
 from spikefactor.notes import Kind, Note
-from spikefactor.sample.decisions.time_order import LEAST_WALK
+from spikefactor.numerics.arrays import Array
+from spikefactor.sample.decisions.time_order import Persistence, random_walks
+from spikefactor.sample.frames import MOSTLY
 from spikefactor.sample.screening.first_rows import DATE
 from spikefactor.sample.table import Table
 from spikefactor.sample.transforms import autocorrelations
@@ -19,19 +21,34 @@ from spikefactor.sample.transforms import autocorrelations
 CALM, MOST_ROWS, WILD = 0.1, 0.8, 3.0
 # A bad price is also this many of the usual steps from the median of so many rows around it.
 FAR, AROUND = 20, 5
-# So many first rows show which columns are calm.
+# In their right order, the rows' squared steps are less than this share of what they were.
+SMOOTHER = 0.7
+# So many first rows show which columns are calm, and so many columns which order is smooth.
 GLANCE = 100
 
 
 def in_date_order(table: Table) -> Table:
-    """Return the rows sorted, if they are labelled by different dates that are out of order."""
-    readings = _dates(table.index) if table.index.is_unique else []
-    if not readings or any(
-        each.is_monotonic_increasing or each.is_monotonic_decreasing for each in readings
-    ):
-        return table
+    """Return the rows sorted, if they are labelled by dates that are out of order."""
+    order = None if table.clusters is not None else date_order(table.values, table.index)
     note = Note(Kind.LAYOUT, "The rows were out of order, and were sorted by their dates.")
-    return table.take_rows(readings[0].argsort()).noting(note)
+    return table if order is None else table.take_rows(order).noting(note)
+
+
+def date_order(values: Array, labels: pd.Index) -> np.ndarray | None:
+    """Return the order of the rows' dates, if it makes their series plainly smoother.
+
+    That settles which is the day and which the month, and spares years such as 60 or hours past
+    midnight, which only seem to be out of order.
+    """
+    readings = _dates(labels) if labels.is_unique else []
+    if not readings or any(
+        it.is_monotonic_increasing or it.is_monotonic_decreasing for it in readings
+    ):
+        return None
+    some, orders = values[:, :GLANCE], [each.argsort() for each in readings]
+    with warnings.catch_warnings(action="ignore"):
+        own, *others = (np.nanmedian(1 - autocorrelations(some[it])) for it in (np.s_[:], *orders))
+    return orders[np.argmin(others)] if min(others) < SMOOTHER * own else None
 
 
 def _dates(labels: pd.Index) -> list[pd.Index]:
@@ -62,17 +79,26 @@ def without_bad_prices(table: Table) -> Table:
     is_bad = _are_wild(levels / around) & (
         (levels - around).abs() > FAR * steps[steps > 0].median()
     )
-    is_bad = is_bad.to_numpy() & (autocorrelations(levels.mask(is_bad).to_numpy()) > LEAST_WALK)
-    if not is_bad.any():
-        return table
-    values, names = table.values.copy(), table.names(columns[is_bad.any(axis=0)])
+    values = table.values.copy()
     values[:, columns] = levels.mask(is_bad)
+    steps_of = (
+        random_walks(replace(table, values=values), Persistence())
+        if is_bad.any(axis=None)
+        else None
+    )
+    # One column that is sorted or grouped can pass for a walk, but not most of a table.
+    if steps_of is None or len(steps_of.features) < MOSTLY * len(table.features):
+        return table
+    is_bad &= np.isin(table.names(columns), steps_of.features)
+    if not (count := np.count_nonzero(is_bad)):
+        return table
+    values[:, columns], names = levels.mask(is_bad), table.names(columns[is_bad.any()])
     text = (
-        f"Took {is_bad.sum():,} values for missing, since they have another sign than those around "
+        f"Took {count:,} values for missing, since they have another sign than those around "
         f"them, or are over {WILD:g} times as large or as small: in {list_names(names)}. "
         "keep_strays=True keeps them."
     )
-    return replace(table, values=values).noting(Note(Kind.OTHER, text, names))
+    return replace(table, values=values).noting(Note(Kind.BAD_PRICES, text, names))
 
 
 def _are_wild[T: (np.ndarray, pd.DataFrame)](ratios: T) -> T:

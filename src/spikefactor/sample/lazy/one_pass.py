@@ -14,22 +14,28 @@ from spikefactor.numerics.linalg.roots import matrix_root
 from spikefactor.sample.column_names import Names, as_list
 from spikefactor.sample.covariance.estimate import GAPS, PAIRWISE_NOTE, Estimate, require_overlap
 from spikefactor.sample.covariance.given_matrix import repaired
-from spikefactor.sample.frames import column_names, declare
+from spikefactor.sample.decisions.counts import are_counts
+from spikefactor.sample.decisions.time_order import Persistence, random_walks
+from spikefactor.sample.frames import MOSTLY, column_names, declare
 from spikefactor.sample.keying import reflection, reverse_key
 from spikefactor.sample.lazy import streaming
 from spikefactor.sample.lazy.parquet_folder import parquet_partitions
 from spikefactor.sample.preparation import Options, choose_features
 from spikefactor.sample.screening.codes.missing_codes import refuse_missing_codes
 from spikefactor.sample.screening.dominant_row import EXTREMES_NOTE, share_of_extremes
+from spikefactor.sample.screening.identifiers import LONG_RUN
 from spikefactor.sample.table import FEWEST_ROWS, Table, left_out, require_finite, require_size
+from spikefactor.sample.transforms import OVERRIDE
 
 IN_MEMORY = "Load the rows, or a sample of them, into memory for that."
 # A variance this close to the largest that its mean and range allow has two values only.
 TWO_VALUES = 1e-9
+# First rows are unlike the others at the first number of sds, and an end is far at the second.
+UNLIKE, FAR = 0.5, 3.0
 
 
 def estimate_lazily(
-    data: Any, options: Options, estimator: str | None, gaps: str
+    data: Any, options: Options, estimator: str | None, gaps: str, transform: str | None
 ) -> tuple[tuple[str, ...], int, Estimate]:
     """Return the features, the number of rows and the estimate of `Sample.from_rows`."""
     weights, missing, covariates = options.weights, options.missing, options.covariates
@@ -55,13 +61,42 @@ def estimate_lazily(
         head = head.noting(left_out("as the folder's partitions", keys))
     require_size(head.values.shape, head.notes)
     require_square(len(head.features))
+    if transform is None:
+        _refuse_levels(head)
     summary = streaming.summarise(
         parts, streaming.Plan(head.features, weights, declared, gaps == "listwise")
     )
     outline = _outline(head, summary, missing is not None)
-    if options.screen:
-        outline = outline.noting(*refuse_missing_codes(outline))
+    if options.screen and not are_counts(head.values):
+        outline = outline.noting(*refuse_missing_codes(_judged(outline, summary)))
     return _estimate(outline, summary, options.reverse, tetrachoric=estimator is None)
+
+
+def _refuse_levels(head: Table) -> None:
+    """Refuse first rows that would be transformed in memory, as one pass cannot do."""
+    what, varying = None, head.take_columns(np.less(*head.extremes) & (head.counts >= LONG_RUN))
+    if are_counts(head.values):
+        what = "raw counts, whose largest differences are those of depth"
+    elif varying.features and (steps := random_walks(varying, Persistence())):
+        is_most = len(steps.features) > MOSTLY * len(head.features)
+        what = "random walks, whose correlations are spurious" if is_most else None
+    if what:
+        raise DataError(
+            f"The first rows are {what}, and one pass transforms nothing. {IN_MEMORY} {OVERRIDE}"
+        )
+
+
+def _judged(outline: Table, summary: streaming.Summary) -> Table:
+    """Return the columns to search for codes: all, unless the first rows are unlike the others.
+
+    Sorted rows begin without the scale's other end, which then only seems to stand apart.
+    """
+    moments = summary.moments
+    with np.errstate(all="ignore"):
+        mean, sd = moments.own(moments.means), np.sqrt(moments.covariance().diagonal())
+        is_unlike = np.abs(pd.DataFrame(outline.values[:-2]).mean().to_numpy() - mean) > UNLIKE * sd
+        is_near = np.fmax(summary.high - mean, mean - summary.low) < FAR * sd
+    return outline.take_columns(~(is_unlike & is_near)) if is_unlike.any() else outline
 
 
 def _outline(head: Table, summary: streaming.Summary, has_codes: bool) -> Table:
@@ -91,7 +126,7 @@ def _estimate(
     if n_obs <= kept.sum():
         raise DataError(f"Lazy data need more rows than features. {IN_MEMORY}")
     moments, low, high = summary.moments.take(kept), summary.low[kept], summary.high[kept]
-    require_overlap(outline, moments.counts)
+    require_overlap(outline, moments.counts, "load the rows into memory")
     n_weighted = total**2 / squares
     mean, covariance = moments.own(moments.means), moments.covariance()
     reliability = moments.own(moments.totals) / total

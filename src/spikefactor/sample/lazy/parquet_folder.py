@@ -1,7 +1,10 @@
 """A folder of Parquet files as one table, cut into parts that tasks can read."""
 
+import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +18,8 @@ from spikefactor.sample.lazy.streaming import HEAD_ROWS
 from spikefactor.sample.screening.identifiers import LONG_RUN
 
 SUFFIXES = (".parquet", ".pq", ".parq")
+# A folder named site=A.
+KEY = re.compile(r"/([^/=]+)=[^/]*(?=/)")
 # Row groups of one file are read by one task until they hold this many rows.
 TASK_ROWS = 250_000
 # Reading through a small buffer keeps a large row group from being loaded whole.
@@ -58,18 +63,40 @@ def parquet_partitions(folder: Path) -> tuple[pd.DataFrame, list[Part], list[str
         names = sorted(name for name in listed if name.lower().endswith(SUFFIXES))
         # Hive gives its files no suffix.
         names = names or sorted(name for name in listed if not Path(name).suffix)
-        whole = ds.dataset(names, partitioning="hive", partition_base_dir=base)
+        # pyarrow would guess a partition's type from the paths, and refuse any other in a file.
+        keys = dict.fromkeys(key for name in names for key in KEY.findall(name[len(base) :]))
+        texts = pa.schema(dict.fromkeys(keys, pa.string()))
+        whole = ds.dataset(
+            names, texts, partitioning=ds.HivePartitioning(texts), partition_base_dir=base
+        )
         files = [file for file in whole.get_fragments() if file.metadata.num_rows]
         if not files:
             raise DataError(f"The folder {folder} holds no rows in .parquet files. Name one file.")
         layouts = {file.physical_schema.remove_metadata(): file.path for file in files[::-1]}
-        schema = pa.unify_schemas([whole.schema, *layouts], promote_options="permissive")
+        schema = _unified([files[0].physical_schema, *layouts], texts)
         parts = [part for file in files for part in _parts(file, schema)]
         head = _head(parts, set(layouts.values()))
     except (OSError, pa.ArrowException) as error:
         raise DataError(f"Cannot read {folder}: {error} Write it again, or remove it.") from error
-    stored = {name for layout in layouts for name in layout.names}
-    return head, parts, [name for name in whole.schema.names if name not in stored]
+    return head, parts, [name for name in schema.names if name in keys]
+
+
+def _unified(layouts: list[pa.Schema], partitions: pa.Schema) -> pa.Schema:
+    """Give each column a type that holds it in all files: text if no other does.
+
+    The `partitions` keep their type only if no file stores them.
+    """
+    fields = defaultdict(list)
+    for field in chain(*layouts):
+        fields[field.name].append(pa.schema([field]))
+    unified = []
+    for name, versions in fields.items():
+        try:
+            unified += pa.unify_schemas(versions, promote_options="permissive")
+        except pa.ArrowException:
+            unified.append(pa.field(name, pa.string()))
+    unified += [field for field in partitions if field.name not in fields]
+    return pa.schema(unified, layouts[0].metadata)
 
 
 def _parts(file: ds.ParquetFileFragment, schema: pa.Schema) -> Iterator[Part]:
@@ -87,4 +114,7 @@ def _head(parts: list[Part], examples: set[str]) -> pd.DataFrame:
         if part.path in examples or sum(map(len, batches)) < LONG_RUN:
             batches.append(next(part.batches(part.schema.names, HEAD_ROWS)))
             examples.discard(part.path)
-    return pa.Table.from_batches(batches).to_pandas()
+    # The first file's pandas types may not hold the others' values, so only its index is heeded.
+    index = (parts[0].schema.pandas_metadata or {}).get("index_columns", [])
+    frame = pa.Table.from_batches(batches).to_pandas(ignore_metadata=True)
+    return frame.drop(columns=[name for name in index if isinstance(name, str)])

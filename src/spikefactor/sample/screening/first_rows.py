@@ -11,6 +11,7 @@ from spikefactor.sample.frames import (
     CODE_TOLERANCE,
     MISSING_WORDS,
     MOSTLY,
+    NONE,
     loose_numbers,
     text_columns,
 )
@@ -106,7 +107,7 @@ def _holds_words(head: pd.DataFrame, row: int) -> bool:
     cells, is_number = head.map(str), np.isfinite(loose_numbers(head))
     own, below = cells.iloc[row], cells.iloc[MOST_LINES:]
     holds_values = (is_number.mean(axis=0) > MOSTLY) | (below.nunique() <= len(below) / FEWEST_ROWS)
-    is_judged = holds_values & ~own.str.strip().str.lower().isin(MISSING_WORDS)
+    is_judged = holds_values & ~own.str.strip().str.lower().isin([*MISSING_WORDS, NONE])
     is_new = ~is_number[row] & (below != own).all()
     return bool(is_judged.sum() > 2 and is_new[is_judged].mean() > NEARLY_ALL)
 

@@ -56,6 +56,8 @@ FINE = 4
 SUM_ROUNDING = 0.01
 # The means of groups hold less than this share of their rows' variance.
 BETWEEN_GROUPS = 0.4
+# Fewer decimals than this among whole numbers may be a few finer measurements.
+FEWEST_MEANS = 15
 # Rounding moves a value by half a unit, and floating point by a hair more.
 HALF = 0.501
 
@@ -176,12 +178,20 @@ def _summaries(values: Array, labels: pd.Series, groups: list[np.ndarray]) -> np
 def _means_among_whole_numbers(values: Array) -> np.ndarray:
     """Find a few rows of decimals that have the others' centre, and vary as little as means do."""
     has_decimals = values > np.floor(values)
-    if not (found := has_decimals.any(axis=1)).any():
-        return found
+    counts = has_decimals.sum(axis=1)
+    found = counts > max(1, values.shape[1] / FINE)
+    if (
+        counts[found].sum() < FEWEST_MEANS
+        or not FEWEST_ROWS <= found.sum() <= len(values) / FEWEST_ROWS
+    ):
+        return np.zeros_like(found)
     # Where means fill the missing values, some columns or most cells keep their answers.
-    is_throughout = has_decimals.any(axis=0).mean() > NEARLY_ALL
-    is_throughout &= has_decimals[found].mean() > MOSTLY
-    if not is_throughout or found.sum() > len(values) / FEWEST_ROWS:
+    is_throughout = has_decimals[found].any(axis=0).mean() > NEARLY_ALL
+    if (
+        not is_throughout
+        or has_decimals[found].mean() <= MOSTLY
+        or counts[~found].sum() > found.sum()
+    ):
         return np.zeros_like(found)
     rows = pd.DataFrame(values[~found])
     shares = ((pd.DataFrame(values[found]) - rows.mean()) ** 2).mean() / rows.var()

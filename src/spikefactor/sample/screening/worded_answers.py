@@ -125,9 +125,11 @@ def code_answers(
         shares = np.array([_share_on(scale, words) for scale in scales])
         shares[: len(given)] += shares[: len(given)] > MOSTLY
         if shares.max() > MOSTLY:
-            members[best := int(shares.argmax())][name] = words
-            if name in nones and NONE in scales[best]:
-                words[NONE] = nones[name]
+            members[int(shares.argmax())][name] = words
+    for number, items in members.items():
+        taken = {scales[number].get(word) for words in items.values() for word in words}
+        for name in items.keys() & nones if scales[number].get(NONE) not in {*taken, None} else ():
+            items[name][NONE] = nones[name]
     if given and min(members, default=len(given)) >= len(given):
         seen = list_names(spellings.values()) or "no words"
         raise DataError(f"No column holds those answers=. The table has: {seen}.")
@@ -267,6 +269,8 @@ def _versions(items: Columns, scale: Scale) -> list[tuple[tuple[str, ...], Scale
     for name, own in used.items():
         holding = [each for each in versions if each >= own]
         members[min(holding, key=len, default=frozenset().union(*used.values()))].append(name)
+    if not any(NONE in words for words in items.values()):
+        scale = {word: rank for word, rank in scale.items() if word != NONE}
     return [
         (tuple(names), {w: sorted(ranks).index(r) + 1 for w, r in scale.items() if r in ranks})
         for ranks, names in members.items()

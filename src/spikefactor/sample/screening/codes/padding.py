@@ -1,5 +1,6 @@
 """Zeros that stand for the times at which a series has no value."""
 
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -7,7 +8,8 @@ import numpy as np
 from spikefactor.numerics.arrays import Array
 from spikefactor.sample.decisions.time_order import LEAST_WALK
 from spikefactor.sample.screening.codes.stray_values import MOST_MISSING, Finding
-from spikefactor.sample.table import MOST_CATEGORIES, Table
+from spikefactor.sample.screening.first_rows import DATE
+from spikefactor.sample.table import FEWEST_ITEMS, MOST_CATEGORIES, Table
 from spikefactor.sample.transforms import autocorrelations
 
 # So many zeros in a row are no chance, in a series that seldom has one.
@@ -26,9 +28,17 @@ def padding_zeros(table: Table) -> Iterator[Finding]:
     has_run = ~(values[:SHORTEST_RUN].any(axis=0) & values[-SHORTEST_RUN:].any(axis=0))
     is_suspect = ((low == 0) & (high > 0)) | ((low < 0) & has_run)
     suspects = np.flatnonzero(is_suspect & ((high % 1 > 0) | (high > MOST_CATEGORIES)))
-    if any(_is_padded(values[:, j]) for j in suspects[:MOST_SUSPECTS]):
+    count = sum(_is_padded(values[:, j]) for j in suspects[:MOST_SUSPECTS])
+    # One such column may be a product with a dummy, in rows that are sorted by that.
+    if count >= FEWEST_ITEMS or (count and _is_series(table)):
         holders = np.flatnonzero((values == 0).any(axis=0) & ~table.few_valued)
         yield Finding(0, holders, "it interrupts or pads the series")
+
+
+def _is_series(table: Table) -> bool:
+    if re.match(DATE, str(table.index[0])):
+        return True
+    return bool(np.median(autocorrelations(table.values[:, :MOST_SUSPECTS])) > LEAST_WALK)
 
 
 def _is_padded(column: Array) -> bool:
