@@ -75,21 +75,17 @@ def without_bad_prices(table: Table) -> Table:
         return table
     levels = pd.DataFrame(table.values[:, columns])
     around = levels.rolling(AROUND, center=True, min_periods=AROUND // 2 + 1).median()
-    steps = levels.diff().abs()
-    is_bad = _are_wild(levels / around) & (
-        (levels - around).abs() > FAR * steps[steps > 0].median()
-    )
+    usual = (steps := levels.diff().abs())[steps > 0].median()
+    is_bad = _are_wild(levels / around) & ((levels - around).abs() > FAR * usual)
+    if not is_bad.any(axis=None):
+        return table
     values = table.values.copy()
     values[:, columns] = levels.mask(is_bad)
-    steps_of = (
-        random_walks(replace(table, values=values), Persistence())
-        if is_bad.any(axis=None)
-        else None
-    )
+    walks = random_walks(replace(table, values=values), Persistence())
     # One column that is sorted or grouped can pass for a walk, but not most of a table.
-    if steps_of is None or len(steps_of.features) < MOSTLY * len(table.features):
+    if walks is None or len(walks.features) < MOSTLY * len(table.features):
         return table
-    is_bad &= np.isin(table.names(columns), steps_of.features)
+    is_bad &= np.isin(table.names(columns), walks.features)
     if not (count := np.count_nonzero(is_bad)):
         return table
     values[:, columns], names = levels.mask(is_bad), table.names(columns[is_bad.any()])
