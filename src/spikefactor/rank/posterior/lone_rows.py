@@ -68,4 +68,4 @@ def _row_names(sample: Sample) -> pd.Index:
     """Return each row's label, and its place too where other rows have the same label."""
     labels = pd.Index(map(str, table_of(sample).index))
     placed = [f"{label} (row {place:,})" for place, label in enumerate(labels, 1)]
-    return labels.where(~labels.duplicated(keep=False), placed)
+    return labels.where(~labels.duplicated(keep=False), pd.Index(placed))
