@@ -13,7 +13,6 @@ from spikefactor.errors import DataError
 from spikefactor.factor.rotation.options import RotationOptions, rotation_settings
 from spikefactor.factor.rotation.rotations import ROTATIONS, Rotation
 from spikefactor.memory import require_memory
-from spikefactor.models.distributions import FactorNormalRV, factor_variables
 from spikefactor.models.kernels.ops import known_value
 from spikefactor.models.observation import observed_rows
 from spikefactor.models.settings import read_settings
@@ -32,7 +31,11 @@ from spikefactor.posterior.confirmatory.pattern_groups import is_as_designed, pa
 from spikefactor.posterior.cost import Effort
 from spikefactor.posterior.orientation import AUTO, Choice, choose_rotation, orient
 from spikefactor.posterior.rows.arviz_backend import let_arviz_read_rows
-from spikefactor.posterior.rows.own_distribution import notes_on_means, own_distribution
+from spikefactor.posterior.rows.own_distribution import (
+    notes_on_means,
+    observed_tables,
+    own_distribution,
+)
 from spikefactor.posterior.rows.row_groups import FittedRows, Groups, outliers, row_groups
 from spikefactor.sample import Data, Sample, as_sample
 from spikefactor.suitability import unmet_need
@@ -220,11 +223,7 @@ def _own_rows(data: Data, model: pm.Model) -> Sample:
         return settings.design.require_own(data)
     sample = as_sample(data)
     if not settings.exploratory:
-        tables = (
-            np.atleast_2d(known_value(model.rvs_to_values[each]))
-            for each in factor_variables(model)
-            if each in model.observed_RVs and isinstance(each.owner.op, FactorNormalRV)
-        )
+        tables = (np.atleast_2d(known_value(table)) for _, table in observed_tables(model))
         counts = [np.isfinite(table).any(axis=-1).sum() for table in tables]
         if counts and sample.n_obs not in (*counts, sum(counts)):
             raise DataError(NOT_OWN)

@@ -106,11 +106,13 @@ def row_scalings(fits: Sequence[FactorModel], sample: Sample) -> list[Scalings |
             unit_influence(sample, standardize=True),
             [_baseline_size(sample.n_features), *sizes.values()],
         )
-    alone = None if sample.clusters is None else row_scalings(fits, without_clusters(sample))
+    alone: list[Scalings | None] = [None] * len(fits)
+    if sample.clusters is not None:
+        alone = row_scalings(fits, without_clusters(sample))
     for place, model in zip(sizes, models, strict=True):
         df, baseline_df = degrees_of_freedom(fits[place])
         scaling = float(model * noise_kept(sample, fits[place].k) / df)
-        unclustered = ((alone and alone[place]) or (scaling,))[0]
+        unclustered = plain[0] if (plain := alone[place]) else scaling
         scalings[place] = scaling, float(baseline / baseline_df), unclustered
     return scalings
 

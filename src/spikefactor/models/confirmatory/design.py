@@ -151,9 +151,8 @@ class Design(NamedTuple):
         weights = np.empty(sample.n_obs)
         for part, members in zip(self.parts, self.members(), strict=True):
             weights[members] = likelihood_weights(part)
-        return (
-            weights * np.sum(likelihood_weights(sample) * np.ones(sample.n_obs)) / sample.n_weighted
-        )
+        # The parts have no covariates, so each gives up the share that those cost the whole.
+        return weights * np.mean(likelihood_weights(sample)) * sample.n_obs / sample.n_weighted
 
     def members(self) -> list[Any]:
         """Return what selects each group's rows."""

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pymc as pm
 import xarray as xr
 
 from spikefactor.errors import list_names
@@ -24,15 +25,19 @@ OFF_SHARE, OFF_ERRORS = 0.25, 5.0
 FIELD_DIMS = PATTERN, ("feature",), (), BETWEEN_FACTORS, ("feature",), ("factor",)
 
 
-def _observed(sampler: Sampler) -> list[tuple[Any, Any]]:
-    """Return each table whose rows differ at most in their means, with its variable."""
-    model = sampler.model
+def observed_tables(model: pm.Model) -> list[tuple[Any, Any]]:
+    """Return each variable over rows that the model observes, with its table."""
     return [
         (each, model.rvs_to_values[each])
         for each in factor_variables(model)
         if each in model.observed_RVs and isinstance(each.owner.op, FactorNormalRV)
-        if model.rvs_to_values[each].ndim == parameters_of(each)[0].ndim == 2
     ]
+
+
+def _observed(sampler: Sampler) -> list[tuple[Any, Any]]:
+    """Return those whose rows differ at most in their means."""
+    tables = observed_tables(sampler.model)
+    return [(it, table) for it, table in tables if table.ndim == parameters_of(it)[0].ndim == 2]
 
 
 def _features(sampler: Sampler, variable: Any, p: int) -> list[Any]:

@@ -61,21 +61,22 @@ def estimate_lazily(
         head = head.noting(left_out("as the folder's partitions", keys))
     require_size(head.values.shape, head.notes)
     require_square(len(head.features))
+    has_counts = are_counts(head.values)
     if transform is None:
-        _refuse_levels(head)
+        _refuse_levels(head, has_counts=has_counts)
     summary = streaming.summarise(
         parts, streaming.Plan(head.features, weights, declared, gaps == "listwise")
     )
     outline = _outline(head, summary, missing is not None)
-    if options.screen and not are_counts(head.values):
+    if options.screen and not has_counts:
         outline = outline.noting(*refuse_missing_codes(_judged(outline, summary)))
     return _estimate(outline, summary, options.reverse, tetrachoric=estimator is None)
 
 
-def _refuse_levels(head: Table) -> None:
+def _refuse_levels(head: Table, *, has_counts: bool) -> None:
     """Refuse first rows that would be transformed in memory, as one pass cannot do."""
     what, varying = None, head.take_columns(np.less(*head.extremes) & (head.counts >= LONG_RUN))
-    if are_counts(head.values):
+    if has_counts:
         what = "raw counts, whose largest differences are those of depth"
     elif varying.features and (steps := random_walks(varying, Persistence())):
         is_most = len(steps.features) > MOSTLY * len(head.features)

@@ -128,8 +128,9 @@ def code_answers(
             members[int(shares.argmax())][name] = words
     for number, items in members.items():
         taken = {scales[number].get(word) for words in items.values() for word in words}
-        for name in items.keys() & nones if scales[number].get(NONE) not in {*taken, None} else ():
-            items[name][NONE] = nones[name]
+        if scales[number].get(NONE) not in {*taken, None}:
+            for name in items.keys() & nones:
+                items[name][NONE] = nones[name]
     if given and min(members, default=len(given)) >= len(given):
         seen = list_names(spellings.values()) or "no words"
         raise DataError(f"No column holds those answers=. The table has: {seen}.")

@@ -15,7 +15,7 @@ from spikefactor.sample.screening.codes.stray_values import (
     Finding,
     stray_values,
 )
-from spikefactor.sample.table import MOST_SCREENED, Table
+from spikefactor.sample.table import Table
 
 
 def refuse_missing_codes(table: Table) -> list[Note]:
@@ -58,12 +58,7 @@ def _findings(table: Table) -> dict[float, Finding]:
             values[:, each.columns] = np.where(cells == each.code, np.nan, cells)
         table = replace(table, values=values)
     findings |= {each.code: each for each in padding_zeros(table)}
-    ends = false_ends(
-        table.take_columns(np.arange(MOST_SCREENED))
-        if len(table.features) > MOST_SCREENED
-        else table
-    )
-    return {each.code: _in_all_columns(table, each) for each in ends} | findings
+    return {each.code: _in_all_columns(table, each) for each in false_ends(table)} | findings
 
 
 def _in_all_columns(table: Table, finding: Finding) -> Finding:

@@ -8,7 +8,7 @@ import numpy as np
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.linalg.gram import unit_columns
 from spikefactor.sample.screening.codes.stray_values import FEWEST_ANSWERS, MOST_MISSING, Finding
-from spikefactor.sample.table import FEWEST_ITEMS, MOST_CATEGORIES, Table
+from spikefactor.sample.table import FEWEST_ITEMS, MOST_CATEGORIES, MOST_SCREENED, Table
 
 # A scale's ends are judged on about this many of its cells, and on at least this many rows.
 CELLS, FEWEST_ROWS = 8000, 200
@@ -36,7 +36,7 @@ CODED_SLIDER = (-1, 100)
 
 def false_ends(table: Table) -> Iterator[Finding]:
     """Yield the ends of shared scales that do not behave as answers do."""
-    low, high = table.extremes
+    low, high = (each[:MOST_SCREENED] for each in table.extremes)
     if len(table.values) < FEWEST_ANSWERS:
         return
     ranges = dict(enumerate(zip(low.tolist(), high.tolist(), strict=True)))
