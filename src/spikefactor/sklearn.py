@@ -21,8 +21,8 @@ from spikefactor.numerics.linalg.roots import factor_precision
 from spikefactor.numerics.woodbury import ObservedRows
 from spikefactor.rank.posterior.lone_rows import without_lone_rows
 from spikefactor.sample import Sample, dependent_features, table_of
-from spikefactor.sample.core import dropping_columns
-from spikefactor.sample.frames import as_frame
+from spikefactor.sample.columns.frames import as_frame
+from spikefactor.sample.derived import dropping_columns
 from spikefactor.sample.screening.square_matrix import refuse_square_matrix
 from spikefactor.sample.table import FEWEST_ROWS
 

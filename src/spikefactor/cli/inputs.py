@@ -13,8 +13,8 @@ from spikefactor.errors import DataError
 from spikefactor.notes import Kind, Note
 from spikefactor.reading import read_data
 from spikefactor.sample import Sample, noting_first
-from spikefactor.sample.column_names import as_list
-from spikefactor.sample.frames import Missing
+from spikefactor.sample.columns.column_names import as_list
+from spikefactor.sample.columns.frames import Missing
 
 NAME_LISTS = ("columns", "exclude", "reverse", "covariates", "answers", "header")
 KEY_FILES: dict[str, Callable[[str], Any]] = {".json": json.loads, ".toml": tomllib.loads}

@@ -20,8 +20,8 @@ from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.linalg.gram import column_squares
 from spikefactor.numerics.random_matrix import noise_edge
 from spikefactor.sample import Sample, table_of
+from spikefactor.sample.columns.frames import MOSTLY
 from spikefactor.sample.decisions.time_order import Persistence, random_walks
-from spikefactor.sample.frames import MOSTLY
 from spikefactor.sample.transforms import WALKS_REASON
 
 # Notes of these kinds describe one rotation, and are replaced with it.

@@ -18,7 +18,7 @@ from spikefactor.notes import Kind, Note
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.linalg.gram import column_squares
 from spikefactor.numerics.linalg.roots import factor_precision
-from spikefactor.sample.frames import Codebook
+from spikefactor.sample.columns.frames import Codebook
 
 type Scalings = tuple[float, float, float]
 

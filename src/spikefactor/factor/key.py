@@ -8,7 +8,7 @@ import pandas as pd
 
 from spikefactor.errors import DataError, list_names
 from spikefactor.notes import Kind, Note
-from spikefactor.sample.column_names import Names, as_list, find
+from spikefactor.sample.columns.column_names import Names, as_list, find
 
 type Key = Mapping[str, Names]
 

@@ -15,8 +15,9 @@ from spikefactor.numerics.covariance.row_influence import row_blocks
 from spikefactor.numerics.covariance.scatter import MOST_FEATURES
 from spikefactor.numerics.linalg.roots import matrix_root
 from spikefactor.sample import has_missing_values, is_wide, root_of, scale_of
-from spikefactor.sample.core import Sample, has_sparse_levels, table_of
+from spikefactor.sample.core import Sample
 from spikefactor.sample.decisions.counts import depth_weights
+from spikefactor.sample.quantities import has_sparse_levels, table_of
 from spikefactor.sample.table import Table
 
 # Sweeps that even out missing values over rows and columns, and the most that a row is scaled up.

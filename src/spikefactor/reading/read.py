@@ -25,10 +25,11 @@ from spikefactor.reading.sheet import (
     names_in,
     refuse_unless_rows,
 )
-from spikefactor.sample.column_names import Names, find
-from spikefactor.sample.core import Sample, noting_first
-from spikefactor.sample.frames import Missing, column_names, declare
-from spikefactor.sample.keying import reflection, reverse_key
+from spikefactor.sample.columns.column_names import Names, find
+from spikefactor.sample.columns.frames import Missing, column_names, declare
+from spikefactor.sample.columns.keying import reflection, reverse_key
+from spikefactor.sample.core import Sample
+from spikefactor.sample.derived import noting_first
 from spikefactor.sample.screening.identifiers import find_label
 from spikefactor.sample.screening.metadata import named_metadata
 from spikefactor.sample.screening.summary_rows import rows_without_data

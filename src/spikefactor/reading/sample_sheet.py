@@ -9,8 +9,8 @@ from spikefactor.errors import DataError, list_names
 from spikefactor.notes import Kind, Note
 from spikefactor.reading.file_table import file_table
 from spikefactor.reading.sheet import ROLES, Request, Sheet, names_in
-from spikefactor.sample.column_names import find
-from spikefactor.sample.frames import MOSTLY, column_names
+from spikefactor.sample.columns.column_names import find
+from spikefactor.sample.columns.frames import MOSTLY, column_names
 from spikefactor.sample.screening.identifiers import find_label
 
 

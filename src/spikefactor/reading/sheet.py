@@ -9,7 +9,7 @@ import pandas as pd
 
 from spikefactor.errors import DataError, list_names
 from spikefactor.notes import Kind, Note
-from spikefactor.sample.column_names import as_list
+from spikefactor.sample.columns.column_names import as_list
 
 # The cells of one line of text, or of one row of a workbook.
 type Record = list[str]

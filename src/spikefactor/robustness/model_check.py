@@ -30,10 +30,10 @@ from spikefactor.robustness.comparing import readable
 from spikefactor.robustness.findings import FIGURES, MOST_NAMED, Finding, ModelCheck
 from spikefactor.robustness.wording import FINDINGS
 from spikefactor.sample import Data, Sample, as_sample, root_of
-from spikefactor.sample.core import table_of
-from spikefactor.sample.frames import as_frame
-from spikefactor.sample.keying import reflection
+from spikefactor.sample.columns.frames import as_frame
+from spikefactor.sample.columns.keying import reflection
 from spikefactor.sample.preprocessing import source_of
+from spikefactor.sample.quantities import table_of
 
 # Sizes are settled well within their limits by this many rows and features, so no more are read.
 MOST_ROWS, MOST_FEATURES = 5000, 300

@@ -1,20 +1,12 @@
 """The data as every method sees them: `Sample` and the estimators of its covariance."""
 
-from spikefactor.sample.core import (
-    Data,
-    Sample,
-    as_sample,
-    dependent_features,
-    has_bounded_items,
-    noting_first,
-    table_of,
-    with_estimator,
-    without_rows,
-)
-from spikefactor.sample.frames import match_columns
+from spikefactor.sample.columns.frames import match_columns
+from spikefactor.sample.core import Data, Sample, as_sample, dependent_features
+from spikefactor.sample.derived import noting_first, with_estimator, without_rows
 from spikefactor.sample.influence.units import influence_of
 from spikefactor.sample.quantities import (
     centred_rows,
+    has_bounded_items,
     has_missing_values,
     is_recoded,
     is_wide,
@@ -23,6 +15,7 @@ from spikefactor.sample.quantities import (
     pivots_of,
     root_of,
     scale_of,
+    table_of,
 )
 from spikefactor.sample.resampling import random_halves, resample, reweighted
 

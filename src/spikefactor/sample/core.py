@@ -16,15 +16,13 @@ from spikefactor.notes import Kind, Note
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.linalg.roots import matrix_root, trimmed_root
 from spikefactor.numerics.threads import blas_threads_for
-from spikefactor.sample.column_names import Names, find, require_distinct
+from spikefactor.sample.columns.column_names import Names, find, require_distinct
+from spikefactor.sample.columns.frames import Missing, is_lazy
 from spikefactor.sample.covariance.estimate import Estimate
 from spikefactor.sample.covariance.given_matrix import given_matrix
-from spikefactor.sample.decisions.bounded_items import are_bounded
-from spikefactor.sample.decisions.counts import are_sparse_levels
 from spikefactor.sample.decisions.decide import decide
-from spikefactor.sample.frames import Missing, is_lazy
 from spikefactor.sample.preparation import Options, prepare
-from spikefactor.sample.quantities import Quantities, has_missing_values
+from spikefactor.sample.quantities import Quantities
 from spikefactor.sample.screening.worded_answers import Answers
 from spikefactor.sample.source import (
     CHOICES,
@@ -34,7 +32,7 @@ from spikefactor.sample.source import (
     source_notes,
     transformed,
 )
-from spikefactor.sample.table import FEWEST_ROWS, Table, require_size
+from spikefactor.sample.table import FEWEST_ROWS, require_size
 from spikefactor.sample.transforms import OVERRIDE
 
 type Data = Sample | pd.DataFrame | xr.DataArray | np.ndarray
@@ -242,7 +240,13 @@ class Sample(Quantities):
     def drop(self, *features: Names) -> Self:
         """Return the sample without these features, given by name or pattern."""
         dropped = sorted({j for each in features for j in find(each, self.features)})
-        return dropping_columns(self, [self.features[j] for j in dropped], "Dropped on request")
+        return self._drop([self.features[j] for j in dropped], "Dropped on request")
+
+    def _drop(self, names: Sequence[str], reason: str) -> Self:
+        note = Note(Kind.COLUMNS_LEFT_OUT, f"{reason}: {list_names(names)}.", names)
+        gone = set(names)
+        kept = [j for j, name in enumerate(self.features) if name not in gone]
+        return self._take(kept, (note,) * bool(names))
 
     def _take(self, positions: list[int], notes: tuple[Note, ...]) -> Self:
         columns = np.array(list(dict.fromkeys(positions)), int)
@@ -266,74 +270,6 @@ def _require_n_obs(n_obs: int) -> None:
             f"n_obs must be the number of rows behind the matrix, a whole number of at least "
             f"{FEWEST_ROWS}, not {n_obs!r}."
         )
-
-
-def without_rows(sample: Sample) -> Sample:
-    """Return the estimate as if it were the covariance of `n_effective` Gaussian rows."""
-    estimate = Estimate(sample.mean, sample._estimate.root)
-    return replace(sample, n_obs=round(sample.dof + 1), _estimate=estimate, _source=None)
-
-
-def without_clusters(sample: Sample) -> Sample:
-    """Return the same estimate, as if its rows were independent."""
-    source = sample._require_rows()
-    return replace(sample, _source=source._replace(table=replace(source.table, clusters=None)))
-
-
-def with_estimator(sample: Sample, estimator: str, *, gaps: str = "auto") -> Sample:
-    """Return the same rows, with any weights, covariates and clusters, under another estimator."""
-    if estimator == sample.estimator and (gaps == "auto" or not has_missing_values(sample)):
-        return sample
-    source = sample._require_rows().with_estimator(estimator)
-    notes = tuple(n for n in source.table.notes if n.kind not in (Kind.LATENT, Kind.HEAVY_TAILS))
-    settled = tuple(each for each in CHOICES if each in (*source.settled, "estimator"))
-    gaps = source.gaps if source.gaps == "listwise" else gaps
-    source = source._replace(table=source.table.with_notes(notes), settled=settled, gaps=gaps)
-    return sample._from_source(source, sample.labels)
-
-
-def dropping_columns[S: Sample](sample: S, names: Sequence[str], reason: str) -> S:
-    """Return the sample without these features, and with a note of the reason."""
-    note, gone = Note(Kind.COLUMNS_LEFT_OUT, f"{reason}: {list_names(names)}.", names), set(names)
-    kept = [j for j, name in enumerate(sample.features) if name not in gone]
-    return sample._take(kept, (note,) * bool(names))
-
-
-def dropping_rows(
-    sample: Sample, rows: np.ndarray, reason: str, kind: Kind = Kind.ROWS_LEFT_OUT
-) -> Sample:
-    """Return the sample without the rows that a mask marks, and with a note of the reason."""
-    source = sample._require_rows()
-    source = source.with_table(source.table.without_rows(rows, reason, kind))
-    return sample._from_source(source, sample.labels)
-
-
-def table_of(sample: Sample) -> Table:
-    """Return the table behind a sample that has rows."""
-    return sample._require_rows().table
-
-
-def recorded_table(sample: Sample) -> Table:
-    """Return that table with the covariates' part put back."""
-    return sample._require_rows().raw_table()
-
-
-def has_bounded_items(sample: Sample) -> bool:
-    """Whether the sample has rows, and most features are answers on a bounded scale."""
-    return sample._source is not None and are_bounded(sample._source.raw_table())
-
-
-def has_sparse_levels(sample: Sample) -> bool:
-    """Whether the sample has rows that are often zero and otherwise positive, as cells' are."""
-    return sample._source is not None and are_sparse_levels(sample._source.raw_table().values)
-
-
-def noting_first(sample: Sample, notes: Sequence[Note]) -> Sample:
-    """Return the sample with notes on what was done before it, which `select` keeps too."""
-    source = sample._source
-    if source and notes:
-        source = source._replace(table=source.table.with_notes((*notes, *source.table.notes)))
-    return replace(sample, notes=(*notes, *sample.notes), _source=source)
 
 
 def dependent_features(sample: Sample) -> tuple[str, ...]:

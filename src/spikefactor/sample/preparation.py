@@ -11,11 +11,8 @@ import pandas as pd
 from spikefactor.errors import DataError, list_names
 from spikefactor.notes import Kind, Note
 from spikefactor.numerics.arrays import Array
-from spikefactor.sample.column_names import ColumnError, Names, as_list, find
-from spikefactor.sample.covariance.dependence import dependence_in_rows
-from spikefactor.sample.covariates import Coding
-from spikefactor.sample.decisions.counts import are_counts
-from spikefactor.sample.frames import (
+from spikefactor.sample.columns.column_names import ColumnError, Names, as_list, find
+from spikefactor.sample.columns.frames import (
     Codebook,
     Declared,
     Missing,
@@ -28,7 +25,10 @@ from spikefactor.sample.frames import (
     is_numeric_array,
     numeric_columns,
 )
-from spikefactor.sample.keying import reflection, reverse_key
+from spikefactor.sample.columns.keying import reflection, reverse_key
+from spikefactor.sample.covariance.dependence import dependence_in_rows
+from spikefactor.sample.covariates import Coding
+from spikefactor.sample.decisions.counts import are_counts
 from spikefactor.sample.lazy.sparse import annotation
 from spikefactor.sample.screening.codes.missing_codes import refuse_missing_codes
 from spikefactor.sample.screening.identifiers import certain_ids

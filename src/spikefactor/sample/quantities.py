@@ -16,6 +16,7 @@ from spikefactor.numerics.covariance.scatter import effective_rows
 from spikefactor.numerics.linalg.gram import column_squares
 from spikefactor.numerics.linalg.spectra import spectrum
 from spikefactor.results import as_text
+from spikefactor.sample.columns.frames import as_frame, match_columns
 from spikefactor.sample.covariance import completion
 from spikefactor.sample.covariance.dependence import (
     Dependence,
@@ -24,7 +25,8 @@ from spikefactor.sample.covariance.dependence import (
 )
 from spikefactor.sample.covariance.estimate import Estimate
 from spikefactor.sample.covariates import Coding
-from spikefactor.sample.frames import as_frame, match_columns
+from spikefactor.sample.decisions.bounded_items import are_bounded
+from spikefactor.sample.decisions.counts import are_sparse_levels
 from spikefactor.sample.lazy.sparse import is_annotated
 from spikefactor.sample.preparation import beside
 from spikefactor.sample.screening.dominant_row import dominant_row, dominant_row_note
@@ -322,3 +324,23 @@ def is_recoded(sample: Quantities) -> bool:
     """Whether new rows need more than centring and scaling to be comparable with `rows`."""
     is_changed = sample.transform != "none" or sample.estimator == "polychoric"
     return bool(pivots_of(sample)) or is_changed or sample._n_covariates > 0
+
+
+def table_of(sample: Quantities) -> Table:
+    """Return the table behind a sample that has rows."""
+    return sample._require_rows().table
+
+
+def recorded_table(sample: Quantities) -> Table:
+    """Return that table with the covariates' part put back."""
+    return sample._require_rows().raw_table()
+
+
+def has_bounded_items(sample: Quantities) -> bool:
+    """Whether the sample has rows, and most features are answers on a bounded scale."""
+    return sample._source is not None and are_bounded(sample._source.raw_table())
+
+
+def has_sparse_levels(sample: Quantities) -> bool:
+    """Whether the sample has rows that are often zero and otherwise positive, as cells' are."""
+    return sample._source is not None and are_sparse_levels(sample._source.raw_table().values)

@@ -8,7 +8,8 @@ import pandas as pd
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.covariance.row_influence import outer_products
 from spikefactor.numerics.random_matrix import wishart_root
-from spikefactor.sample.core import Sample, table_of
+from spikefactor.sample.core import Sample
+from spikefactor.sample.quantities import table_of
 from spikefactor.sample.source import Source, estimate_of
 
 

@@ -12,6 +12,8 @@ from spikefactor.notes import Kind, Note
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.covariance.scatter import effective_rows
 from spikefactor.numerics.threads import blas_threads_for
+from spikefactor.sample.columns.frames import match_columns
+from spikefactor.sample.columns.keying import reflection
 from spikefactor.sample.covariance.dependence import Dependence
 from spikefactor.sample.covariance.estimate import GAPS, Estimate
 from spikefactor.sample.covariance.estimators import ESTIMATORS, default_estimator
@@ -20,9 +22,7 @@ from spikefactor.sample.covariates import Coding, slopes
 from spikefactor.sample.decisions.bounded_items import ordinal_columns
 from spikefactor.sample.decisions.counts import are_counts
 from spikefactor.sample.decisions.series_repairs import in_date_order, without_bad_prices
-from spikefactor.sample.frames import match_columns
 from spikefactor.sample.influence.clusters import draw_clusters, random_half
-from spikefactor.sample.keying import reflection
 from spikefactor.sample.table import FEWEST_ROWS, MOST_CATEGORIES, Table, require_size, usable
 from spikefactor.sample.transforms import Transform
 

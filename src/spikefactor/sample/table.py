@@ -15,8 +15,8 @@ from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.covariance.factor_em import FactorEM, Factors, Structure
 from spikefactor.numerics.linalg.gram import column_squares
 from spikefactor.numerics.student_t import STARTING_DF
-from spikefactor.sample.column_names import ColumnError
-from spikefactor.sample.frames import LARGEST, SMALLEST, Codebook
+from spikefactor.sample.columns.column_names import ColumnError
+from spikefactor.sample.columns.frames import LARGEST, SMALLEST, Codebook
 from spikefactor.sample.influence.clusters import design_effect
 
 # Two rows make every correlation ±1, and two values say nothing of a column's spread.

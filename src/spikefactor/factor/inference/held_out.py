@@ -8,7 +8,7 @@ from spikefactor.factor.scores.score_weights import SMALLEST_UNIQUENESS
 from spikefactor.numerics.linalg.gram import column_squares
 from spikefactor.numerics.woodbury import ObservedRows
 from spikefactor.sample import Data, Sample, root_of
-from spikefactor.sample.frames import match_columns
+from spikefactor.sample.columns.frames import match_columns
 
 
 def log_likelihood(fit: FactorModel, data: Data) -> float:

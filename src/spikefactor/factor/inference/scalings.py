@@ -17,7 +17,7 @@ from spikefactor.numerics.covariance.row_influence import standardised
 from spikefactor.numerics.linalg.gram import unit_columns
 from spikefactor.numerics.threads import blas_threads_for
 from spikefactor.sample import Sample, matrix_of, missing_treatment
-from spikefactor.sample.core import without_clusters
+from spikefactor.sample.derived import without_clusters
 from spikefactor.sample.influence.units import unit_influence
 
 # With less than this share of the information left, about a tenth of the values being missing,

@@ -21,9 +21,9 @@ from spikefactor.notes import Kind, Note, notes_as_attrs
 from spikefactor.numerics.arrays import DEFAULT_SEED, Array, Seed
 from spikefactor.parallel import generator
 from spikefactor.sample import Data, Sample, centred_rows, pivots_of, table_of
+from spikefactor.sample.columns.frames import match_columns
+from spikefactor.sample.columns.keying import reflection
 from spikefactor.sample.covariance.given_matrix import require_centred
-from spikefactor.sample.frames import match_columns
-from spikefactor.sample.keying import reflection
 from spikefactor.sample.quantities import change_of_slopes, coding_of
 from spikefactor.suitability import require
 

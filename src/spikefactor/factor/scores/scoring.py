@@ -30,9 +30,9 @@ from spikefactor.sample import (
     table_of,
     with_estimator,
 )
-from spikefactor.sample.core import recorded_table
-from spikefactor.sample.frames import Codebook, as_frame, column_names, match_columns
-from spikefactor.sample.keying import reflection, reverse_key
+from spikefactor.sample.columns.frames import Codebook, as_frame, column_names, match_columns
+from spikefactor.sample.columns.keying import reflection, reverse_key
+from spikefactor.sample.quantities import recorded_table
 from spikefactor.sample.screening.worded_answers import code_answers
 from spikefactor.sample.table import MOST_CATEGORIES
 

@@ -9,8 +9,8 @@ from spikefactor.errors import DataError, list_names
 from spikefactor.factor.key import Key, key_signs
 from spikefactor.notes import Kind, Note
 from spikefactor.sample import Data, Sample, as_sample, pivots_of, with_estimator
-from spikefactor.sample.core import dropping_rows
-from spikefactor.sample.frames import as_frame, column_names, is_lazy
+from spikefactor.sample.columns.frames import as_frame, column_names, is_lazy
+from spikefactor.sample.derived import dropping_rows
 from spikefactor.sample.preparation import beside
 
 # With fewer rows, a group's own variances and correlations come from the priors alone.

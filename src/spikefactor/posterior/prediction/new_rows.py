@@ -14,10 +14,10 @@ from spikefactor.factor.scores.ordinal_likelihood import FAR
 from spikefactor.notes import Kind, Note
 from spikefactor.numerics.arrays import Array
 from spikefactor.sample import Sample
+from spikefactor.sample.columns.frames import as_frame, match_columns
+from spikefactor.sample.columns.keying import reflection
 from spikefactor.sample.covariance.given_matrix import require_centred
 from spikefactor.sample.decisions.series_repairs import date_order
-from spikefactor.sample.frames import as_frame, match_columns
-from spikefactor.sample.keying import reflection
 from spikefactor.sample.lazy.sparse import is_annotated
 from spikefactor.sample.preparation import beside
 from spikefactor.sample.preprocessing import source_of

@@ -11,8 +11,8 @@ from spikefactor.rank.posterior.detectable import Detection
 from spikefactor.rank.posterior.noise import ROWS_EACH, Noise
 from spikefactor.rank.posterior.scale_structure import ScaleStructure, scale_structure
 from spikefactor.sample import Sample, has_bounded_items
-from spikefactor.sample.core import table_of
 from spikefactor.sample.decisions.bounded_items import MOST_ITEMS
+from spikefactor.sample.quantities import table_of
 
 # A gain below this share of its sampling error, or a negative one, is as good as none.
 NO_GAIN = 0.0025

@@ -9,7 +9,8 @@ from spikefactor.errors import list_names
 from spikefactor.notes import Kind, Note
 from spikefactor.numerics.arrays import Array
 from spikefactor.sample import Sample, has_missing_values, scale_of
-from spikefactor.sample.core import dropping_rows, table_of
+from spikefactor.sample.derived import dropping_rows
+from spikefactor.sample.quantities import table_of
 
 # A row holds a dimension if it has this share of the scores' sum of squares. Three equal rows have
 # well over that each, so a group of three is seen to have three holders.

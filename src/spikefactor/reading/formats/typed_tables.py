@@ -12,7 +12,7 @@ from spikefactor.errors import DataError, list_names
 from spikefactor.memory import require_memory
 from spikefactor.reading.sheet import Request, Sheet, distinct_names, refuse_unless_rows
 from spikefactor.reading.unpacking import unpack
-from spikefactor.sample.frames import COPIES, as_frame
+from spikefactor.sample.columns.frames import COPIES, as_frame
 
 
 def read_parquet(content: bytes, request: Request) -> Sheet:

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 from spikefactor.errors import DataError
 from spikefactor.reading.layout.numerals import is_number
 from spikefactor.reading.sheet import Record
-from spikefactor.sample.frames import MISSING_WORDS, NONE
+from spikefactor.sample.columns.frames import MISSING_WORDS, NONE
 
 # Columns and rows that are examined to tell a header from data.
 GLANCE = 40

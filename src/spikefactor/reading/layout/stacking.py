@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from spikefactor.sample.frames import MOSTLY, loose_numbers
+from spikefactor.sample.columns.frames import MOSTLY, loose_numbers
 from spikefactor.sample.screening.first_rows import DATE, FEWEST_BELOW, MOST_COLUMNS, NEARLY_ALL
 from spikefactor.sample.screening.square_matrix import is_square_matrix
 from spikefactor.sample.table import FEWEST_ROWS

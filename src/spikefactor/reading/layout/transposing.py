@@ -13,7 +13,7 @@ from spikefactor.reading.layout.numerals import is_number
 from spikefactor.reading.layout.records import GLANCE, is_missing
 from spikefactor.reading.layout.row_buffer import numbers_if_all
 from spikefactor.reading.sheet import Record, Sheet, distinct_names
-from spikefactor.sample.frames import MOSTLY, Missing, as_numbers, column_names, declare
+from spikefactor.sample.columns.frames import MOSTLY, Missing, as_numbers, column_names, declare
 from spikefactor.sample.screening.first_rows import NEARLY_ALL
 from spikefactor.sample.screening.identifiers import find_ids
 from spikefactor.sample.table import left_out

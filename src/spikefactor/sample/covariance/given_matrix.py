@@ -8,7 +8,7 @@ from spikefactor.errors import DataError, list_names
 from spikefactor.notes import Kind, Note
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.linalg.roots import SINGULAR, as_correlation
-from spikefactor.sample.frames import as_frame, as_numbers, column_names
+from spikefactor.sample.columns.frames import as_frame, as_numbers, column_names
 from spikefactor.sample.table import left_out
 
 # Correlations printed to two decimals are each off by up to this much.

@@ -11,8 +11,8 @@ import pandas as pd
 from spikefactor.errors import list_names
 from spikefactor.notes import Kind, Note
 from spikefactor.numerics.arrays import Array
+from spikefactor.sample.columns.frames import MOSTLY
 from spikefactor.sample.decisions.time_order import Persistence, random_walks
-from spikefactor.sample.frames import MOSTLY
 from spikefactor.sample.screening.first_rows import DATE
 from spikefactor.sample.table import Table
 from spikefactor.sample.transforms import autocorrelations

@@ -5,9 +5,9 @@ import numpy as np
 from spikefactor.memory import require_memory
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.covariance.row_influence import standardised
-from spikefactor.sample.core import Sample, table_of
+from spikefactor.sample.core import Sample
 from spikefactor.sample.influence.covariance_influence import UnitInfluence
-from spikefactor.sample.quantities import matrix_of, scale_of
+from spikefactor.sample.quantities import matrix_of, scale_of, table_of
 
 
 def unit_influence(sample: Sample, *, standardize: bool) -> UnitInfluence:

@@ -11,13 +11,13 @@ from spikefactor.memory import require_square
 from spikefactor.notes import Kind, Note
 from spikefactor.numerics.covariance.moments import binary_tables
 from spikefactor.numerics.linalg.roots import matrix_root
-from spikefactor.sample.column_names import Names, as_list
+from spikefactor.sample.columns.column_names import Names, as_list
+from spikefactor.sample.columns.frames import MOSTLY, column_names, declare
+from spikefactor.sample.columns.keying import reflection, reverse_key
 from spikefactor.sample.covariance.estimate import GAPS, PAIRWISE_NOTE, Estimate, require_overlap
 from spikefactor.sample.covariance.given_matrix import repaired
 from spikefactor.sample.decisions.counts import are_counts
 from spikefactor.sample.decisions.time_order import Persistence, random_walks
-from spikefactor.sample.frames import MOSTLY, column_names, declare
-from spikefactor.sample.keying import reflection, reverse_key
 from spikefactor.sample.lazy import streaming
 from spikefactor.sample.lazy.parquet_folder import parquet_partitions
 from spikefactor.sample.preparation import Options, choose_features

@@ -14,7 +14,7 @@ import xarray as xr
 from spikefactor.errors import DataError, list_names
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.covariance.moments import Moments
-from spikefactor.sample.frames import Declared, as_numbers, blank_codes, column_names
+from spikefactor.sample.columns.frames import Declared, as_numbers, blank_codes, column_names
 from spikefactor.sample.preparation import case_weights
 from spikefactor.sample.screening.identifiers import LONG_RUN
 

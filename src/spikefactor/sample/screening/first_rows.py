@@ -7,7 +7,7 @@ import pandas as pd
 
 from spikefactor.errors import DataError
 from spikefactor.numerics.arrays import Array
-from spikefactor.sample.frames import (
+from spikefactor.sample.columns.frames import (
     CODE_TOLERANCE,
     MISSING_WORDS,
     MOSTLY,

@@ -8,8 +8,14 @@ import pandas as pd
 
 from spikefactor.errors import list_names
 from spikefactor.numerics.arrays import Array
-from spikefactor.sample.column_names import ColumnError
-from spikefactor.sample.frames import LARGEST, MOSTLY, column_names, is_nested, loose_numbers
+from spikefactor.sample.columns.column_names import ColumnError
+from spikefactor.sample.columns.frames import (
+    LARGEST,
+    MOSTLY,
+    column_names,
+    is_nested,
+    loose_numbers,
+)
 from spikefactor.sample.table import MOST_CATEGORIES, MOST_SCREENED
 
 ROLE = "case|subj|subject|participant|respondent|person|patient|student|record|sample|user|gene"

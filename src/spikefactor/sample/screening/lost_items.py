@@ -8,7 +8,7 @@ import pandas as pd
 
 from spikefactor.errors import DataError, list_names
 from spikefactor.numerics.arrays import Array
-from spikefactor.sample.frames import MOSTLY, is_nested, texts_of
+from spikefactor.sample.columns.frames import MOSTLY, is_nested, texts_of
 from spikefactor.sample.screening.metadata import item_span
 from spikefactor.sample.table import FEWEST_ITEMS, MOST_CATEGORIES, MOST_SCREENED, Table
 

@@ -9,8 +9,8 @@ import pandas as pd
 
 from spikefactor.errors import list_names
 from spikefactor.notes import Kind, Note
-from spikefactor.sample.column_names import ColumnError
-from spikefactor.sample.frames import LARGEST, MOSTLY, texts_of
+from spikefactor.sample.columns.column_names import ColumnError
+from spikefactor.sample.columns.frames import LARGEST, MOSTLY, texts_of
 from spikefactor.sample.table import FEWEST_ITEMS, MOST_CATEGORIES, MOST_SCREENED, Table
 
 # The names of Qualtrics, LimeSurvey, SurveyMonkey and REDCap, in lower case and without

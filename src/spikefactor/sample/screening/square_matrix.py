@@ -4,7 +4,7 @@ import numpy as np
 
 from spikefactor.errors import DataError
 from spikefactor.numerics.arrays import Array
-from spikefactor.sample.frames import LARGEST
+from spikefactor.sample.columns.frames import LARGEST
 
 # A printed matrix is symmetric to this share of its entries' range.
 ASYMMETRY = 0.005

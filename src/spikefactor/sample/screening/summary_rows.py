@@ -11,7 +11,7 @@ import pandas as pd
 from spikefactor.errors import DataError, list_names
 from spikefactor.notes import Kind, Note
 from spikefactor.numerics.arrays import Array
-from spikefactor.sample.frames import (
+from spikefactor.sample.columns.frames import (
     MOSTLY,
     NUMERIC_KINDS,
     is_nested,

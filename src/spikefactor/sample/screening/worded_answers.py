@@ -10,8 +10,8 @@ import pandas as pd
 
 from spikefactor.errors import DataError, list_names
 from spikefactor.notes import Kind, Note
-from spikefactor.sample.column_names import ColumnError
-from spikefactor.sample.frames import (
+from spikefactor.sample.columns.column_names import ColumnError
+from spikefactor.sample.columns.frames import (
     MOSTLY,
     NONE,
     Codebook,

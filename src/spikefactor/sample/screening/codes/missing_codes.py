@@ -6,7 +6,7 @@ import numpy as np
 
 from spikefactor.errors import list_names
 from spikefactor.notes import Kind, Note
-from spikefactor.sample.column_names import ColumnError
+from spikefactor.sample.columns.column_names import ColumnError
 from spikefactor.sample.screening.codes.padding import padding_zeros
 from spikefactor.sample.screening.codes.scale_ends import false_ends
 from spikefactor.sample.screening.codes.stray_values import (

@@ -8,8 +8,8 @@ import numpy as np
 from spikefactor.errors import list_names
 from spikefactor.notes import Kind, Note
 from spikefactor.numerics.arrays import Array
-from spikefactor.sample.column_names import Names, find
-from spikefactor.sample.frames import Codebook
+from spikefactor.sample.columns.column_names import Names, find
+from spikefactor.sample.columns.frames import Codebook
 from spikefactor.sample.table import MOST_CATEGORIES
 
 # A range is a scale of its own if it has this share of the items that a longer one has.

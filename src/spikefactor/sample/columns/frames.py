@@ -13,7 +13,7 @@ from spikefactor.errors import MOST_NAMES_LISTED, DataError, list_names
 from spikefactor.memory import require_memory
 from spikefactor.notes import Kind, Note
 from spikefactor.numerics.arrays import Array
-from spikefactor.sample.column_names import ColumnError, find, require_distinct
+from spikefactor.sample.columns.column_names import ColumnError, find, require_distinct
 from spikefactor.sample.lazy.sparse import OWN_COPY, dense_frame, is_annotated, is_sparse
 
 type Codes = float | str | Iterable[float | str]

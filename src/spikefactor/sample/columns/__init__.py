@@ -1,0 +1,1 @@
+"""A user's columns: finding them by name, reading them as numbers, and reverse keying."""
