@@ -73,14 +73,14 @@ def _decide(
     is_sparse = are_sparse_levels(raw.values)
     is_bounded = not is_sparse and are_bounded(raw)
     may_be_latent = "estimator" not in source.settled and not (is_sparse or dependence.columns)
-    if may_be_latent and is_bounded and (latent := _as_latent(source, estimate)):
+    if may_be_latent and is_bounded and (latent := _as_latent(source, raw, estimate)):
         return latent
     # Among bounded items and sparse counts, the rows that lie far out are those of interest: the
     # most depressed people, or a rare type of cell.
     has_tails = not (is_bounded or is_sparse)
     is_ordered = not (is_sparse or source.transform) and raw.clusters is None
     is_ordered &= "transform" not in source.settled
-    if is_ordered and not is_bounded and (source := _as_series(source)) is not given:
+    if is_ordered and not is_bounded and (source := _as_series(source, raw)) is not given:
         estimate = estimate_of(source)
     if "strays" not in source.settled and not is_bounded:
         source = _without_dominant_row(source, estimate)
@@ -88,9 +88,10 @@ def _decide(
     before = source
     # If only the factors wander and the noise is independent, the levels are the better data.
     if persistence.first > 0 and not is_bounded:
-        source = _without_walks(source, persistence)
+        source = _without_walks(source, _recorded(source, given, raw), persistence)
     if has_tails and "strays" not in source.settled:
-        source = _without(source, stray_rows(_measurements(source)), "that lie far out together")
+        strays = stray_rows(_measurements(source.table, _recorded(source, given, raw)))
+        source = _without(source, strays, "that lie far out together")
     if is_ordered and source is not before:
         persistence = noise_autocorrelation(source.table)
     if is_filtered := persistence.fades and binary is None:
@@ -99,13 +100,14 @@ def _decide(
         note = Note(Kind.PERSISTENCE, f"{text}, and that was filtered out. {OVERRIDE}")
         source = source._replace(table=table.noting(note)).cleaned()
     may_be_latent &= not (is_bounded or is_filtered or source.transform)
-    if may_be_latent and some_have_floors(raw := source.raw_table()):
-        is_light = not has_heavy_tails(raw.take_columns(~ordinal_columns(raw)))
-        if is_light and (latent := _as_latent(source, estimate_of(source))):
+    final = _recorded(source, given, raw)
+    if may_be_latent and some_have_floors(final):
+        is_light = not has_heavy_tails(final.take_columns(~ordinal_columns(final)))
+        if is_light and (latent := _as_latent(source, final, estimate_of(source))):
             return latent
     may_weigh = has_tails and "estimator" not in source.settled and source.gaps != "pairwise"
     may_weigh &= binary is None or bool(binary.mean() < FLOORED)
-    if may_weigh and has_heavy_tails(_measurements(source)):
+    if may_weigh and has_heavy_tails(_measurements(source.table, final)):
         source = source._replace(table=source.table.noting(TAILS_NOTE), estimator="student")
     if source is given:
         return None
@@ -115,8 +117,13 @@ def _decide(
     return source._replace(settled=CHOICES, dependence=kept), estimate_of(source)
 
 
-def _as_latent(source: Source, estimate: Estimate) -> tuple[Source, Estimate] | None:
-    if have_difficulty_factors(source.raw_table(), estimate.root):
+def _recorded(source: Source, given: Source, raw: Table) -> Table:
+    """Return the raw table, which is a copy, and is built anew only if the rows have changed."""
+    return raw if source is given else source.raw_table()
+
+
+def _as_latent(source: Source, raw: Table, estimate: Estimate) -> tuple[Source, Estimate] | None:
+    if have_difficulty_factors(raw, estimate.root):
         latent = source._replace(table=source.table.noting(LATENT_NOTE), settled=CHOICES)
         # Polychoric correlations are refused where some pair of items shares too few rows.
         with suppress(DataError):
@@ -125,16 +132,16 @@ def _as_latent(source: Source, estimate: Estimate) -> tuple[Source, Estimate] | 
     return None
 
 
-def _measurements(source: Source) -> Table:
+def _measurements(table: Table, raw: Table) -> Table:
     """Return the table without its binary columns, whose rarer value is no outlier."""
-    table, binary = source.table, binary_columns(source.raw_table())
+    binary = binary_columns(raw)
     others = np.delete(np.arange(len(table.features)), binary)
     return table.take_columns(others) if len(binary) and len(others) else table
 
 
-def _as_series(source: Source) -> Source:
+def _as_series(source: Source, raw: Table) -> Source:
     """Sort the rows by their dates if that shows a series, and leave out its bad prices."""
-    table = in_date_order(raw := source.raw_table())
+    table = in_date_order(raw)
     table = table if "strays" in source.settled else without_bad_prices(table)
     return source if table is raw else source._replace(slopes=None).with_table(table)
 
@@ -152,8 +159,7 @@ def _without(source: Source, rows: np.ndarray, reason: str) -> Source:
     return source.with_table(source.table.without_rows(rows, reason, Kind.STRAY_ROWS))
 
 
-def _without_walks(source: Source, noise: Persistence) -> Source:
-    raw = source.raw_table()
+def _without_walks(source: Source, raw: Table, noise: Persistence) -> Source:
     if not (steps := random_walks(raw, noise)):
         return source
     table = steps.apply(raw).noting(steps.note(is_asked=False))
