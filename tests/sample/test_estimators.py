@@ -107,10 +107,13 @@ def test_stocks_that_never_traded_together_get_their_factors_covariance():
     sample = Sample.from_rows(rows, estimator="student")
     assert sample.n_obs == 1500
     assert np.abs(matrix_of(sample, standardize=True) - truth)[::3, 1::3].mean() < 0.04
-    with pytest.raises(DataError, match="rows have both 0 and 1"):
-        Sample.from_rows(rows, gaps="pairwise")
+    pairwise = Sample.from_rows(rows, gaps="pairwise")
+    assert np.abs(matrix_of(pairwise, standardize=True) - truth)[::3, 1::3].mean() < 0.05
     with pytest.raises(DataError, match="Only 0 rows are complete"):
         Sample.from_rows(rows, gaps="listwise")
+    rows[0, 0] = 0.5
+    with pytest.raises(DataError, match="rows have both 0 and 1"):
+        Sample.from_rows(rows, gaps="pairwise")
 
 
 def test_indefinite_pairwise_correlations_are_repaired_with_the_size_of_the_repair():

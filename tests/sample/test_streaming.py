@@ -8,7 +8,7 @@ import xarray as xr
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
 
-from spikefactor import DataError, Sample, read_data
+from spikefactor import DataError, Sample, fit_factors, read_data
 from spikefactor.datasets.simulate import simple_structure, simulate_factor
 
 RNG = np.random.default_rng(0)
@@ -58,6 +58,24 @@ def test_arrays_chunked_both_ways_and_empty_partitions():
     assert_same(Sample.from_rows(xr.DataArray(FRAME).chunk(500)), Sample.from_rows(FRAME))
     lazy = dd.from_pandas(FRAME.assign(late=FRAME.index > 1500), npartitions=6)
     assert_same(Sample.from_rows(lazy[lazy.late]), Sample.from_rows(FRAME[1501:]))
+
+
+@pytest.mark.parametrize("is_binary", [False, True])
+def test_pairs_never_observed_together_follow_from_the_others(tmp_path, is_binary):
+    whole = pd.DataFrame(
+        np.array(simulate_factor(3000, simple_structure(12, 2), random_seed=1).rows)
+    )
+    whole = ((whole > 0) if is_binary else whole).astype(float).add_prefix("x")
+    forms = [whole[:1500].drop(columns=["x0", "x6"]), whole[1500:].drop(columns=["x1", "x7"])]
+    for number, form in enumerate(forms):
+        form.to_parquet(tmp_path / f"{number}.parquet")
+    lazy, loaded = read_data(tmp_path), Sample.from_rows(pd.concat(forms), gaps="pairwise")
+    assert_same(lazy, loaded)
+    assert sorted(note.kind for note in lazy.notes) == sorted(note.kind for note in loaded.notes)
+    assert_allclose(lazy.covariance, whole[list(lazy.features)].cov(), atol=0.1 * whole.var().max())
+    assert fit_factors(lazy, 2).fit_indices().df == fit_factors(whole, 2).fit_indices().df - 4
+    with pytest.raises(DataError, match="2 sets that were never observed together"):
+        read_data(tmp_path, columns=["x0", "x6", "x1", "x7"])
 
 
 def test_a_large_offset_costs_no_digits():

@@ -15,6 +15,8 @@ from spikefactor.sample.covariance.student import student
 from spikefactor.sample.decisions.counts import are_sparse_levels
 from spikefactor.sample.table import FEWEST_ROWS, Table
 
+UNSEEN_PAIRS = "need every pair to be observed together"
+
 
 def _polychoric(table: Table, gaps: str) -> Estimate:
     # It needs SciPy, which is slow to import.
@@ -46,14 +48,19 @@ def default_estimator(table: Table, gaps: str) -> tuple[Table, str]:
         and not table.is_wide
         and pair_counts(np.isnan(table.values)).min() < FEWEST_ROWS
     ):
-        obstacle = "need every pair to be observed together"
+        obstacle = UNSEEN_PAIRS
     else:
         return replace(table, ordinal=np.isin(range(len(table.features)), binary)), "polychoric"
-    note = (
+    return table.noting(no_tetrachoric_note(obstacle, table.names(binary))), "pearson"
+
+
+def no_tetrachoric_note(obstacle: str, names: tuple[str, ...]) -> Note:
+    """Say why these binary items have Pearson's correlations."""
+    text = (
         f"Tetrachoric correlations {obstacle}, so these binary items have Pearson's, which can "
-        f"show differences in difficulty as factors: {list_names(table.names(binary))}."
+        f"show differences in difficulty as factors: {list_names(names)}."
     )
-    return table.noting(Note(Kind.ESTIMATOR, note, table.names(binary))), "pearson"
+    return Note(Kind.ESTIMATOR, text, names)
 
 
 def binary_columns(table: Table) -> np.ndarray:

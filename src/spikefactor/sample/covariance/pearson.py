@@ -16,6 +16,7 @@ from spikefactor.sample.covariance.estimate import (
 )
 from spikefactor.sample.covariance.given_matrix import repaired
 from spikefactor.sample.covariance.likelihood import by_likelihood
+from spikefactor.sample.covariance.overlap import with_unseen_pairs
 from spikefactor.sample.table import Table
 
 # Rows are centred in blocks, sized as for at most this many columns, to keep the products fast.
@@ -51,10 +52,17 @@ def _complete(table: Table) -> Estimate:
     return Estimate(mean, matrix_root(covariance))
 
 
+def pairwise_covariance(table: Table, moments: Moments, remedy: str) -> Array:
+    """Return the covariance with divisor N, in which pairs that no row has follow from the rest."""
+    counts = moments.counts
+    require_overlap(table, np.where(counts > 0, counts, np.inf), remedy)
+    return with_unseen_pairs(moments.covariance(), counts)
+
+
 def _pairwise(table: Table) -> Estimate:
     require_tall(table, "Pairwise correlations", 'Leave out gaps="pairwise".')
     moments = Moments.of(table.values, table.weights)
-    require_overlap(table, moments.counts)
-    covariance, repairs = repaired(moments.covariance() * unbiasing(table.case_weights))
+    covariance = pairwise_covariance(table, moments, 'leave out gaps="pairwise"')
+    covariance, repairs = repaired(covariance * unbiasing(table.case_weights))
     notes = (missing_note(table, PAIRWISE_NOTE), *repairs)
     return Estimate(moments.own(moments.means), matrix_root(covariance), notes)

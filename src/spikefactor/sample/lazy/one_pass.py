@@ -14,8 +14,11 @@ from spikefactor.numerics.linalg.roots import matrix_root
 from spikefactor.sample.columns.column_names import Names, as_list
 from spikefactor.sample.columns.frames import MOSTLY, column_names, declare
 from spikefactor.sample.columns.keying import reflection, reverse_key
-from spikefactor.sample.covariance.estimate import GAPS, PAIRWISE_NOTE, Estimate, require_overlap
+from spikefactor.sample.covariance.estimate import GAPS, PAIRWISE_NOTE, Estimate
+from spikefactor.sample.covariance.estimators import UNSEEN_PAIRS, no_tetrachoric_note
 from spikefactor.sample.covariance.given_matrix import repaired
+from spikefactor.sample.covariance.overlap import require_linked, unseen_pair_notes
+from spikefactor.sample.covariance.pearson import pairwise_covariance
 from spikefactor.sample.decisions.counts import are_counts
 from spikefactor.sample.decisions.time_order import Persistence, random_walks
 from spikefactor.sample.lazy import streaming
@@ -127,9 +130,11 @@ def _estimate(
     if n_obs <= kept.sum():
         raise DataError(f"Lazy data need more rows than features. {IN_MEMORY}")
     moments, low, high = summary.moments.take(kept), summary.low[kept], summary.high[kept]
-    require_overlap(outline, moments.counts, "load the rows into memory")
+    require_linked(outline, moments.counts > 0)
+    outline = outline.noting(*unseen_pair_notes(outline, moments.counts))
     n_weighted = total**2 / squares
-    mean, covariance = moments.own(moments.means), moments.covariance()
+    mean = moments.own(moments.means)
+    covariance = pairwise_covariance(outline, moments, "load the rows into memory")
     reliability = moments.own(moments.totals) / total
     notes = [*outline.notes, *[PAIRWISE_NOTE] * bool((moments.counts < n_obs).any())]
     if share_of_extremes((low, high), mean, covariance.diagonal(), counts[kept]) > 0.5:
@@ -140,7 +145,10 @@ def _estimate(
     pivots, keyed = reverse_key(() if reverse is None else reverse, outline.features, (low, high))
     offsets, signs = reflection(outline.features, pivots)
     mean = offsets + signs * mean
-    if tetrachoric and binary.sum() > 1:
+    tetrachoric &= bool(binary.sum() > 1)
+    if tetrachoric and not moments.counts.all():
+        notes.append(no_tetrachoric_note(UNSEEN_PAIRS, outline.names(binary)))
+    elif tetrachoric:
         from spikefactor.sample.covariance.ordinal import latent_from_tables
 
         tables = binary_tables(moments.take(binary), low[binary], high[binary]) * n_obs / total
