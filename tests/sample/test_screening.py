@@ -387,6 +387,27 @@ def test_the_means_of_groups_are_known_among_answers_in_any_order(size):
     assert sorted(Sample.from_rows(rows).index) == list(range(120))
 
 
+MEASURED = pd.DataFrame(np.random.default_rng(4).normal(5, 2, (240, 14))).round(2).add_prefix("m")
+
+
+@pytest.mark.parametrize("places", [2, 4, 12])
+@pytest.mark.parametrize("cuts", [[120], [70], [60, 120, 180], [30, 100, 190]])
+def test_the_means_of_groups_are_known_among_measurements_in_any_order(cuts, places):
+    means = MEASURED.groupby(np.digitize(range(240), cuts)).mean().round(places)
+    rows = pd.concat([MEASURED, means], ignore_index=True).sample(frac=1, random_state=0)
+    assert sorted(Sample.from_rows(rows).index) == list(range(240))
+
+
+def test_real_rows_stay_though_they_are_central_or_have_more_places():
+    rng = np.random.default_rng(5)
+    finer, calm = MEASURED.copy(), MEASURED - 5
+    finer[:8] += rng.uniform(0, 0.01, (8, 14)).round(4)
+    calm[:8] = (calm[:8] / 8).round(2)
+    digits = (calm * rng.uniform(1, 1.1, calm.shape)).map(lambda x: float(f"{x:.3g}"))
+    for table in (finer, calm, digits):
+        assert Sample.from_rows(table).n_obs == 240
+
+
 def test_rows_whose_missing_answers_were_filled_with_means_stay():
     rng = np.random.default_rng(3)
     skipped = (rng.random((120, 1)) < 0.1) & (np.arange(6) < 4)

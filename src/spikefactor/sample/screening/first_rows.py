@@ -143,10 +143,15 @@ def _contrast(values: Array, row: int, start: int) -> Contrast | None:
 
 def decimal_places(values: Array) -> Array:
     """Return the number of decimal places of each value, though it be in single precision."""
-    scaled = values[..., None] / UNITS
-    fits = np.isclose(scaled, np.round(scaled), rtol=CODE_TOLERANCE, atol=CODE_TOLERANCE**2)
-    places = np.count_nonzero(~fits, axis=-1)
+    places = np.count_nonzero(~is_multiple(values[..., None], UNITS), axis=-1)
     return np.where(np.isnan(values), np.nan, places)
+
+
+def is_multiple(values: Array, unit: Array) -> np.ndarray:
+    """Mark the values that need no finer unit, though they be in single precision."""
+    scaled = values / unit
+    whole = np.rint(scaled)
+    return np.abs(scaled - whole) <= CODE_TOLERANCE * (np.abs(whole) + CODE_TOLERANCE)
 
 
 def _in_order(values: Array) -> np.ndarray:

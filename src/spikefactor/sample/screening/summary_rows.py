@@ -20,11 +20,11 @@ from spikefactor.sample.columns.frames import (
 )
 from spikefactor.sample.screening.first_rows import (
     MOST_ROWS,
-    NEARLY_ALL,
     UNITS,
     count_descriptions,
     decimal_places,
 )
+from spikefactor.sample.screening.group_means import group_means
 from spikefactor.sample.screening.sorted_totals import sorted_totals
 from spikefactor.sample.table import FEWEST_ROWS, Table, left_out
 
@@ -54,10 +54,6 @@ ODDS = 1e6
 FINE = 4
 # A sum of unrounded values differs from the sum of the printed ones by less than this share.
 SUM_ROUNDING = 0.01
-# The means of groups hold less than this share of their rows' variance.
-BETWEEN_GROUPS = 0.4
-# Fewer decimals than this among whole numbers may be a few finer measurements.
-FEWEST_MEANS = 15
 # Rounding moves a value by half a unit, and floating point by a hair more.
 HALF = 0.501
 
@@ -67,8 +63,8 @@ def may_hold_summaries(table: Table) -> bool:
 
     It is if a row at either end has a telling label, lies at the centre or far from it, or differs
     from the rest in having decimals. So it is if the columns reach much further on one side of
-    their mean than on the other, or reach far and some rows add up to the rest, or if means may
-    stand among whole numbers.
+    their mean than on the other, or reach far and some rows add up to the rest, or if the means
+    of groups stand among the rows.
     """
     if (n_rows := len(table.values)) <= FEWEST_ROWS:
         return False
@@ -91,7 +87,7 @@ def may_hold_summaries(table: Table) -> bool:
         or set(has_decimals[:3].tolist()) != {has_decimals[3:].any()}
         or np.count_nonzero(reaches_far) >= MOSTLY * len(usual)
         or (np.count_nonzero(has_outliers) >= MOSTLY * len(usual) and sorted_totals(values).any())
-        or (has_decimals.mean() < MOSTLY and _means_among_whole_numbers(values).any())
+        or group_means(values).any()
     )
 
 
@@ -171,31 +167,8 @@ def _summaries(values: Array, labels: pd.Series, groups: list[np.ndarray]) -> np
         found[~found] = _within_groups(values[~found], codes[~found])
     marked = labels.isna() | labels.astype("str").str.contains("total|sum", case=False)
     found[~found] = sorted_totals(values[~found], marked.to_numpy()[~found])
-    found[~found] = _means_among_whole_numbers(values[~found])
+    found[~found] = group_means(values[~found])
     return found
-
-
-def _means_among_whole_numbers(values: Array) -> np.ndarray:
-    """Find a few rows of decimals that have the others' centre, and vary as little as means do."""
-    has_decimals = values > np.floor(values)
-    counts = has_decimals.sum(axis=1)
-    found = counts > max(1, values.shape[1] / FINE)
-    if (
-        counts[found].sum() < FEWEST_MEANS
-        or not FEWEST_ROWS <= found.sum() <= len(values) / FEWEST_ROWS
-    ):
-        return np.zeros_like(found)
-    # Where means fill the missing values, some columns or most cells keep their answers.
-    is_throughout = has_decimals[found].any(axis=0).mean() > NEARLY_ALL
-    if (
-        not is_throughout
-        or has_decimals[found].mean() <= MOSTLY
-        or counts[~found].sum() > found.sum()
-    ):
-        return np.zeros_like(found)
-    rows = pd.DataFrame(values[~found])
-    shares = ((pd.DataFrame(values[found]) - rows.mean()) ** 2).mean() / rows.var()
-    return found & (shares.median() < BETWEEN_GROUPS)
 
 
 def _within_groups(values: Array, codes: np.ndarray) -> np.ndarray:
