@@ -305,6 +305,13 @@ HEADLESS = {
     "the header again": PLAIN + (RETURNS[:10] * 12).to_csv(index=False),
     "another level": PLAIN + "Firms\n" + without_header(RETURNS[:10] + 50, index=False),
     "narrower": PLAIN + "\n" + without_header(RETURNS.iloc[:10, :4], index=False),
+    "some dates again": MONTHLY.to_csv() + without_header(MONTHLY[2::12]),
+    "an earlier start": MONTHLY.to_csv()
+    + without_header(MONTHLY[:10].set_axis(["198911", "198912", *MONTHLY.index[:8]])),
+    "quarters": MONTHLY.to_csv() + without_header(RETURNS[:10].set_axis(MONTHS[:30:3].asfreq("Q"))),
+    "short ids in another order": RETURNS.to_csv() + "\n" + without_header(RETURNS[:10][::-1]),
+    "a title and no labels": PLAIN + "Later,,,,,\n" + without_header(RETURNS[5:15], index=False),
+    "thrice the size": PLAIN + "\n" + without_header(RETURNS[:10] * 3, index=False),
 }
 
 
@@ -326,6 +333,21 @@ def test_a_table_computed_from_the_first_is_not_pooled_with_it(read, derived, in
     with pytest.raises(DataError, match="2 tables"):
         read(text)
     assert_allclose(read(text, table=0).rows, RETURNS)
+
+
+@pytest.mark.parametrize(
+    "second", [(ITEMS + RNG.integers(-1, 2, ITEMS.shape)).clip(1, 5), ITEMS[:99] - 1]
+)
+def test_a_retest_and_another_scale_are_tables_of_their_own(read, second):
+    with pytest.raises(DataError, match=r"2 tables: .*\(300 rows"):
+        read(ITEMS.to_csv(index=False) + "\n" + without_header(second, index=False))
+
+
+@pytest.mark.parametrize("between", ["\n", "# checked to here\n"])
+@pytest.mark.parametrize("row", [12, 150, 280])
+def test_rows_that_are_alike_stay_one_table(read, row, between):
+    text = ITEMS[:row].to_csv(index=False) + between + without_header(ITEMS[row:], index=False)
+    assert_array_equal(read(text).rows, ITEMS)
 
 
 def test_a_panel_and_a_series_with_holidays_are_one_table(read):

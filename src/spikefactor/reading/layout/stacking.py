@@ -1,41 +1,60 @@
 """Where another table starts below the first, though no header says so."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 
+from spikefactor.reading.layout.numerals import is_number
 from spikefactor.sample.columns.frames import MOSTLY, loose_numbers
-from spikefactor.sample.screening.first_rows import DATE, FEWEST_BELOW, MOST_COLUMNS, NEARLY_ALL
+from spikefactor.sample.screening.first_rows import (
+    CROWDED,
+    DATE,
+    FEWEST_BELOW,
+    MOST_COLUMNS,
+    NEARLY_ALL,
+)
+from spikefactor.sample.screening.identifiers import CORRELATED
 from spikefactor.sample.screening.square_matrix import is_square_matrix
 from spikefactor.sample.table import FEWEST_ROWS
 
-# Shorter labels, such as 1, 2 and 3, may number the rows of each group of one table.
-SHORTEST_LABEL = 4
-# Two parts of one column seldom differ so many times in size.
-UNLIKE = 4
+# Two parts of one column seldom differ so many times in size, or those of a series the second.
+UNLIKE, UNLIKE_IN_SERIES = 2, 4
 # A column and its standardised copy correlate this much, even if that was rounded.
 COPIED = 0.99
+# The rows that are set off are compared with at least this many above them.
+MOST_COMPARED = 500
+FRACTION = re.compile(r"[-+]?\d*[.,]\d+(?i:e[-+]?\d+)?")
 
 
-def table_starts(frame: pd.DataFrame, labels: Sequence[str], breaks: Collection[int]) -> list[int]:
-    """Return the first row of each table. A title or an empty line is above each of the `breaks`.
+def table_starts(
+    frame: pd.DataFrame, labels: Sequence[str], titles: Mapping[int, str]
+) -> list[int]:
+    """Return the first row of each table. The rows in `titles` are set off, perhaps by no words.
 
     A column that changes with the parts, as the firm's name does in a panel, makes them one table.
     """
     frame = frame.iloc[:, :MOST_COLUMNS]
-    is_dated = all(re.match(DATE, label) for label in labels[:FEWEST_BELOW])
-    is_dated &= not any(re.fullmatch(r"\d+\.\d+", label) for label in labels[:FEWEST_BELOW])
-    starts = _where_labels_restart(labels, range(len(labels)) if is_dated else breaks)
-    runs = [frame[start:stop] for start, stop in pairwise([*breaks, len(frame)])]
-    for above, below in pairwise(run for run in runs if len(run) >= FEWEST_BELOW):
-        is_filled = {part.iloc[:, -1].notna().mean() for part in (above, below)}
-        if is_filled == {0, 1} or _are_unlike(above, below, is_dated=is_dated):
-            starts.append(below.index[0])
-    starts += [run.index[0] for run in runs[1:] if _is_derived(runs[0], run)]
-    starts = sorted({0, *starts})
+    are_labels = not any(map(FRACTION.fullmatch, labels[:FEWEST_BELOW]))
+    is_dated = are_labels and all(re.match(DATE, label) for label in labels[:FEWEST_BELOW])
+    starts = _where_dates_restart(labels, titles) if is_dated else [0]
+    for cut, stop in pairwise([*sorted({*titles, *starts})[1:], len(frame)]):
+        start = max(each for each in starts if each <= cut)
+        if cut - start < FEWEST_BELOW or stop - cut < FEWEST_ROWS:
+            continue
+        before, after = set(labels[start:cut]), set(labels[cut:stop])
+        # Rows without labels of their own cannot show that a title only heads a group of them.
+        if are_labels and len(before) + len(after) > NEARLY_ALL * (stop - start):
+            is_new = len(before & after) > MOSTLY * len(after)
+        else:
+            is_new = titles[cut][:1] not in ("", "#") and is_number(labels[cut])
+        above = frame[max(start, cut - max(stop - cut, MOST_COMPARED)) : cut]
+        one, other = (pd.DataFrame(loose_numbers(part)) for part in (above, frame[cut:stop]))
+        if is_new or _is_derived(one, other) or _are_unlike(one, other, is_dated=is_dated):
+            starts.append(cut)
+    starts.sort()
     if len(starts) > 1:
         is_steady = frame.eq(frame.shift()).mean() > NEARLY_ALL
         is_steady &= ~(loose_numbers(frame) % 1 > 0).any(axis=0)
@@ -45,41 +64,61 @@ def table_starts(frame: pd.DataFrame, labels: Sequence[str], breaks: Collection[
     return starts
 
 
-def _where_labels_restart(labels: Sequence[str], rows: Collection[int]) -> list[int]:
-    """Return those of the rows at which a run of labels comes again, or years follow months."""
-    starts, seen = [0], dict[str, int]()
-    for row, label in enumerate(labels if len(rows) > 1 else ()):
-        is_new = label in seen or len(label) != len(labels[row - 1])
-        if is_new and row in rows and len(seen) >= max(FEWEST_BELOW, MOSTLY * (row - starts[-1])):
-            before, after = labels[row - FEWEST_BELOW : row], labels[row : row + FEWEST_ROWS]
-            comes_again = label in seen and after == labels[seen[label] : seen[label] + FEWEST_ROWS]
-            is_respelt = set(map(len, before)).isdisjoint(map(len, after)) and all(
-                re.match(DATE, each) for each in (before[0], label)
-            )
-            is_respelt &= label.isdigit() or before[0].isdigit()
-            is_run = len(set(after)) == FEWEST_ROWS and len(label) >= SHORTEST_LABEL
-            if is_run and (comes_again or is_respelt):
-                starts, seen = [*starts, row], {}
-        seen.setdefault(label, row)
-    return starts[1:]
+def _where_dates_restart(labels: Sequence[str], breaks: Collection[int]) -> list[int]:
+    """Return the rows at which a series begins, goes over its dates again, or has another unit."""
+    starts, seen, turns = [0], set[str](), list[int]()
+    for row, label in enumerate(labels):
+        last, start = labels[row - 1], starts[-1]
+        turns += [row] * (row > start and label < last)
+        is_odd = label in seen or label < last or len(label) != len(last)
+        if is_odd and len(seen) >= max(FEWEST_BELOW, NEARLY_ALL * (row - start)):
+            after = labels[row : row + FEWEST_BELOW]
+            comes_again = label in seen and len(seen.intersection(after)) > MOSTLY * len(after)
+            units = [set(map(_unit, each)) for each in (labels[row - FEWEST_ROWS : row], after)]
+            has_new_unit = units[0].isdisjoint(units[1]) and re.match(DATE, label)
+            if len(set(after)) == len(after) >= FEWEST_ROWS and (comes_again or has_new_unit):
+                # The second table may have begun at an earlier date than the first.
+                earlier = turns if len(turns) == 1 else [n for n in breaks if start < n <= row]
+                starts.append(max(earlier, default=row) if label == labels[start] else row)
+                seen, turns = set(labels[starts[-1] : row]), []
+        seen.add(label)
+    return starts
 
 
-def _is_derived(first: pd.DataFrame, later: pd.DataFrame) -> bool:
-    """Whether rows are a matrix of the first ones' correlations, or those rows in other units."""
-    if len(later) < FEWEST_ROWS or (len(later) != len(first) and len(later) > later.shape[1]):
-        return False
-    numbers = pd.DataFrame(loose_numbers(later)).dropna(axis=1, how="all")
-    if len(later) == len(first) >= FEWEST_BELOW:
-        with np.errstate(all="ignore"):
-            correlations = numbers.corrwith(pd.DataFrame(loose_numbers(first))).dropna()
-        return bool((correlations > COPIED).mean() > MOSTLY)
-    return is_square_matrix(numbers.to_numpy()) and bool((numbers % 1 > 0).any(axis=None))
+def _unit(date: str) -> int | str:
+    """Return 1 for a year, 2 for a month, 3 for a day or a time, and Q for a quarter."""
+    fields = len(date) // 2 - 1 if date.isdigit() else len(re.findall(r"\d+|[A-Za-z]{3}", date))
+    return "Q" if "Q" in date.upper() else min(fields, 3)
+
+
+def _is_derived(above: pd.DataFrame, below: pd.DataFrame) -> bool:
+    """Whether rows are a matrix of correlations, or are about the same cases as those above.
+
+    Then their steps from row to row correlate, which two stretches of a series do not.
+    """
+    numbers = below.dropna(axis=1, how="all").to_numpy()
+    if len(below) != len(above):
+        return is_square_matrix(numbers) and bool((numbers % 1 > 0).any())
+    with np.errstate(all="ignore"):
+        correlations = below.diff().corrwith(above.diff()).dropna()
+    return bool((correlations > min(COPIED, CORRELATED / np.sqrt(len(below)))).mean() > MOSTLY)
 
 
 def _are_unlike(above: pd.DataFrame, below: pd.DataFrame, *, is_dated: bool) -> bool:
-    """Whether most columns differ in size or level. A series wanders, so its changes count."""
-    parts = (pd.DataFrame(loose_numbers(part)) for part in (above, below))
-    one, other = (part.diff() if is_dated else part for part in parts)
+    """Whether the rows have another length, or most columns another size, level or scale.
+
+    A series wanders, so its changes count.
+    """
+    if len(below) < FEWEST_BELOW:
+        return False
+    if {part.iloc[:, -1].notna().mean() for part in (above, below)} == {0, 1}:
+        return True
+    one, other = (part.diff() if is_dated else part for part in (above, below))
     sizes = (one.abs().mean() / other.abs().mean()).replace([0, np.inf], np.nan)
-    is_shifted = (one.mean() - other.mean()).abs() > one.std() + other.std()
-    return bool((is_shifted | ~sizes.between(1 / UNLIKE, UNLIKE))[sizes.notna()].mean() > MOSTLY)
+    ratio = UNLIKE_IN_SERIES if is_dated else UNLIKE
+    differs = ~sizes.between(1 / ratio, ratio)
+    differs |= (one.mean() - other.mean()).abs() > one.std() + other.std()
+    for closed, beyond in ((one, other), (other, one), (-one, -other), (-other, -one)):
+        n_beyond, at_end = (beyond > closed.max()).sum(), (closed == closed.max()).sum()
+        differs |= (at_end >= CROWDED) & (n_beyond * min(1, len(closed) / len(beyond)) >= CROWDED)
+    return bool(differs[sizes.notna()].mean() > MOSTLY)

@@ -1,5 +1,6 @@
 """Sort a file's records into tables, and the titles and notes between them."""
 
+import re
 from collections.abc import Iterable, Sequence
 from itertools import chain, pairwise
 from typing import NamedTuple
@@ -22,7 +23,7 @@ from spikefactor.reading.layout.records import RowPattern, filled, is_missing, t
 from spikefactor.reading.layout.row_buffer import Cells, without_rows
 from spikefactor.reading.layout.stacking import table_starts
 from spikefactor.reading.sheet import Record, Request, Sheet, Tables, distinct_names
-from spikefactor.sample.screening.first_rows import NEARLY_ALL, is_numeric_header
+from spikefactor.sample.screening.first_rows import DATE, NEARLY_ALL, is_numeric_header
 from spikefactor.sample.table import FEWEST_ROWS
 
 type Line = tuple[int, Record]
@@ -65,9 +66,8 @@ class Block:
                 self.cells.add(record)
             elif filled(record):
                 self.skipped.append(line)
-        # A label without values, such as a holiday's date, sets nothing off.
         if len(self) and any(
-            len(each) < self.needed or not any(each) or each in self.header.records
+            len(each) < self.needed or _sets_off(each) or each in self.header.records
             for _, each in lines
         ):
             self.breaks[len(self)] = self._title(lines), lines[-1][0] + 1
@@ -130,6 +130,13 @@ def _first_block(head: list[Record], given: list[int] | None, *, holds_text: boo
     return Block(header, pattern, list(enumerate(head[:end], 1)), end + 1)
 
 
+def _sets_off(record: Record) -> bool:
+    """Whether a line is empty or a title, and no date or id without values, as on a holiday."""
+    first = record[0] if record else ""
+    is_title = not (is_missing(first) or is_number(first) or re.match(DATE, first))
+    return filled(record) == is_title
+
+
 def _is_sparse_row(record: Record, width: int) -> bool:
     cells = [cell for cell in record if not is_missing(cell)]
     return len(record) == width and bool(cells) and all(map(is_number, cells))
@@ -189,7 +196,8 @@ def _parts(block: Block, decimal: str, label_columns: Sequence[object]) -> list[
     """Parse a block, and cut it where its rows show that another table starts."""
     labels = [j for j, name in enumerate(block.header.names) if name in label_columns]
     frame, parts = block.cells.to_frame(decimal, labels), []
-    starts = table_starts(frame, block.cells.firsts, block.breaks)
+    titles = {row: title for row, (title, _) in block.breaks.items()}
+    starts = table_starts(frame, block.cells.firsts, titles)
     for start, stop in pairwise([*starts, len(frame)]):
         row = max(row for row in block.breaks if row <= start)
         title, line = block.breaks[row]
