@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from scipy import stats
 from scipy.optimize import approx_fprime
@@ -36,12 +36,14 @@ def test_a_root_has_the_likelihood_of_the_rows(shape, n):
 
 
 @quickly
-@given(shapes, st.sampled_from([4.5, np.inf]))
-def test_missing_values_are_integrated_out_with_the_right_gradients(shape, df):
+@given(shapes, st.sampled_from([4.5, np.inf]), st.just(0.3))
+@example((24, 3, 0), np.inf, 0.02)
+@example((60, 2, 0), 4.5, 0.02)
+def test_missing_values_are_integrated_out_with_the_right_gradients(shape, df, share):
     rng, loadings, unique = random_model(*shape)
     (p, k), weights = loadings.shape, rng.uniform(0.5, 2, 40)
     rows, mean = rng.standard_normal((40, p)), rng.standard_normal((1, p))
-    rows[20:, 1:][rng.random((20, p - 1)) < 0.3] = np.nan
+    rows[20:, 1:][rng.random((20, p - 1)) < share] = np.nan
     correlation = 0.7 * np.eye(k) + 0.3
     scatter = loadings @ correlation @ loadings.T + np.diag(unique)
     expected = [
@@ -63,6 +65,26 @@ def test_missing_values_are_integrated_out_with_the_right_gradients(shape, df):
         sides = [[*point[:at], point[at] + sign * step, *point[at + 1 :]] for sign in (1, -1)]
         change = (total(*sides[0], statistics)[0] - total(*sides[1], statistics)[0]) / 2
         assert change == pytest.approx(np.sum(gradient * step), rel=1e-4, abs=1e-10)
+
+
+@pytest.mark.parametrize("share", [0, 0.01, 0.3])
+@pytest.mark.parametrize("means", [0, 1, 300])
+def test_a_long_table_has_the_sum_of_its_rows_terms(share, means):
+    rng, loadings, unique = random_model(120, 3, 0)
+    rows, mean = rng.standard_normal((300, 120)), rng.standard_normal((means, 120))
+    rows[rng.random(rows.shape) < share] = np.nan
+
+    def terms(part):
+        own = mean[part] if means > 1 else mean
+        statistics = row_statistics(rows[part], np.ones(300)[part], sufficient=False)
+        return row_terms(loadings, unique, own, np.eye(0), 5.0, *statistics)
+
+    each = zip(*(terms(slice(at, at + 1)) for at in range(300)), strict=True)
+    for whole, parts in zip(terms(slice(None)), each, strict=True):
+        is_by_row = np.shape(whole)[:1] == (300,)
+        np.testing.assert_allclose(
+            whole, np.concatenate(parts) if is_by_row else sum(parts), atol=1e-8
+        )
 
 
 @quickly

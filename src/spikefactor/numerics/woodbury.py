@@ -3,9 +3,6 @@
 Given the observed part x of a row, the factors are N(z, M⁻¹), with M = I + Λᵀ diag(u)⁻¹ Λ and
 z = M⁻¹ Λᵀ diag(u)⁻¹ x over the observed features. Woodbury's identity then gives
 xᵀΣ⁻¹x = xᵀ diag(u)⁻¹ x − zᵀMz and |Σ| = |M| Π u. Rows with one pattern share M.
-
-`information` and `condition` use only what Numba can compile, since the models' kernels call them.
-The four functions before those are plain linear algebra, for which the kernels have loops.
 """
 
 from functools import cached_property
@@ -30,43 +27,13 @@ def invert_shifted(stack: Array) -> tuple[Array, Array]:
     return np.linalg.inv(stack), np.linalg.slogdet(stack).logabsdet
 
 
-def scaled_rows(matrix: Array, factors: Array) -> Array:
-    """Return each row times its factor."""
-    return matrix * factors[:, None]
-
-
-def outer_products(left: Array, right: Array) -> Array:
-    """Return the outer product of each pair of rows, as a row."""
-    return (left[:, :, None] * right[:, None, :]).reshape(len(left), left.shape[1] ** 2)
-
-
-def multiply(stack: Array, chosen: np.ndarray, vectors: Array) -> tuple[Array, Array]:
-    """Return Av and vᵀAv for each vector v, where A is its chosen matrix of the stack."""
-    products = np.matvec(stack[chosen], vectors)
-    return products, np.vecdot(products, vectors)
-
-
 def information(patterns: Array, loadings: Array, weighted: Array) -> Array:
     """Return M − I for each pattern, given Λ and diag(u)⁻¹Λ."""
-    count, k = len(patterns), loadings.shape[1]
-    if count > k:
-        return np.dot(patterns, outer_products(weighted, loadings)).reshape(count, k, k)
-    stack = np.empty((count, k, k))
-    for g in range(count):
-        np.dot(scaled_rows(weighted, patterns[g]).T, loadings, stack[g])
-    return stack
-
-
-def condition(
-    stack: Array, pattern_of: np.ndarray, projections: Array, squares: Array
-) -> tuple[Array, Array, Array, Array]:
-    """Return z and xᵀΣ⁻¹x for each row, and M⁻¹ and log|M| for each pattern.
-
-    It takes each pattern's `information`, and each row's Λᵀ diag(u)⁻¹ x and xᵀ diag(u)⁻¹ x.
-    """
-    spreads, log_dets = invert_shifted(stack)
-    scores, explained = multiply(spreads, pattern_of, projections)
-    return scores, squares - explained, spreads, log_dets
+    count, (p, k) = len(patterns), loadings.shape
+    if count <= k:
+        return (patterns[:, None] * weighted.T) @ loadings
+    products = weighted[:, :, None] * loadings[:, None]
+    return (patterns @ products.reshape(p, k * k)).reshape(count, k, k)
 
 
 class ObservedRows:
@@ -92,13 +59,18 @@ class ObservedRows:
     def _condition(
         self, loadings: Array, uniquenesses: Array, mean: Array | float
     ) -> tuple[Array, Array, Array, Array]:
-        """Take the mean off the products, as a further loading, to spare a copy of the rows."""
+        """Return z and xᵀΣ⁻¹x for each row, and M⁻¹ and log|M| for each pattern.
+
+        The mean comes off the products, as a further loading, to spare a copy of the rows.
+        """
         terms = np.column_stack([np.broadcast_to(mean, len(loadings)), loadings])
         gram = self.information(terms, uniquenesses)
         products = self.values @ (terms / uniquenesses[:, None]) - gram[self.pattern_of, 0]
         squares = self.squares @ (1 / uniquenesses) - gram[self.pattern_of, 0, 0]
         squares -= 2 * products[:, 0]
-        return condition(gram[:, 1:, 1:], self.pattern_of, products[:, 1:], squares)
+        spreads, log_dets = invert_shifted(gram[:, 1:, 1:])
+        scores = np.matvec(spreads[self.pattern_of], products[:, 1:])
+        return scores, squares - np.vecdot(scores, products[:, 1:]), spreads, log_dets
 
     def given(
         self, loadings: Array, uniquenesses: Array, mean: Array | float = 0.0

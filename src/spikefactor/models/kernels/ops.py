@@ -13,7 +13,7 @@ from pytensor.tensor.rewriting.basic import register_canonicalize
 
 from spikefactor.models.kernels import internals
 from spikefactor.models.kernels.axes import pull_back, unfold
-from spikefactor.models.kernels.densities import row_densities, row_terms
+from spikefactor.models.kernels.densities import row_terms, row_values
 from spikefactor.models.kernels.statistics import plain_statistics, root_statistics, row_statistics
 from spikefactor.numerics.compiling import compiled
 
@@ -132,7 +132,7 @@ def _row_density(
     loadings: Any, noise: Any, mean: Any, correlation: Any, df: float, rows: Any, weights: Any
 ) -> Any:
     statistics = plain_statistics(rows, weights)
-    return row_densities(loadings, noise, mean, correlation, df, *statistics)[0]
+    return row_values(loadings, noise, mean, correlation, df, *statistics)[0]
 
 
 unfolded = Unfold(unfold, [2, 0]).apply

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from spikefactor.models.distributions import UNCORRELATED
-from spikefactor.models.kernels.densities import row_densities
+from spikefactor.models.kernels.densities import row_values
 from spikefactor.models.kernels.statistics import row_statistics
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.woodbury import ObservedRows
@@ -112,7 +112,7 @@ class RowDistribution(NamedTuple):
         for at, (loadings, noise, df, root, *_) in enumerate(zip(*self, strict=True)):
             ratio = 1 - 2 / float(df)
             scatter = loadings @ (root * ratio**0.5), noise.astype(float) * ratio
-            result[at] = row_densities(*scatter, means[at], UNCORRELATED, float(df), *statistics)[0]
+            result[at] = row_values(*scatter, means[at], UNCORRELATED, float(df), *statistics)[0]
         return result
 
     def draw_scores(self, rows: Array, rng: np.random.Generator) -> Array:
