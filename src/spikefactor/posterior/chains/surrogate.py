@@ -22,7 +22,7 @@ from scipy.special import softmax
 
 from spikefactor.numerics.arrays import DEFAULT_SEED, Array
 from spikefactor.posterior.chains.target_chains import draw_chains
-from spikefactor.posterior.chains.whitening import from_curvature
+from spikefactor.posterior.chains.whitening import from_curvature, lighter, times
 from spikefactor.posterior.cost import MOST_WHITENED, Effort
 from spikefactor.posterior.targets.target import Target
 
@@ -54,7 +54,7 @@ class Surrogate(Target):
         both = (each.stacked(self.centre + offsets) for each in (exact, complete))
         values, slopes = map(np.subtract, *both)
         curvature = np.linalg.solve(steps, np.subtract(*np.split(slopes, 2)) / 2)
-        self._slope, self._curvature = slopes.mean(axis=0), (curvature + curvature.T) / 2
+        self._slope, self._curvature = slopes.mean(axis=0), lighter((curvature + curvature.T) / 2)
         self.error = float(np.std(values - self._quadratic(offsets)[0]))
 
     @classmethod
@@ -67,7 +67,7 @@ class Surrogate(Target):
 
     def _quadratic(self, offsets: Array) -> tuple[Array, Array]:
         held = np.minimum(np.maximum(offsets, -self._reach), self._reach)
-        bend = held @ self._curvature
+        bend = times(held, self._curvature)
         return np.vecdot(held, self._slope + bend / 2), (self._slope + bend) * (held == offsets)
 
     def __call__(self, point: Array) -> tuple[float, Array]:

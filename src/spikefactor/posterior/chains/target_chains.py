@@ -12,7 +12,13 @@ import xarray as xr
 from spikefactor.models.kernels.internals import python_model
 from spikefactor.numerics.arrays import Array
 from spikefactor.posterior.chains.hamiltonian import hamiltonian_chains
-from spikefactor.posterior.chains.whitening import Whitened, Whitening, at_mode, by_coordinates
+from spikefactor.posterior.chains.whitening import (
+    Whitened,
+    Whitening,
+    at_mode,
+    by_coordinates,
+    lighter,
+)
 from spikefactor.posterior.cost import MOST_WHITENED, Effort
 from spikefactor.posterior.targets.graph_target import GraphTarget
 from spikefactor.posterior.targets.target import Target
@@ -64,7 +70,8 @@ def draw_chains(
         if suits := whitening.suits(target):
             with ThreadPoolExecutor(cores) as pool:
                 mapping = pool.map if is_slow else map
-                density = partial(Whitened(target, whitening).stacked, mapping=mapping)
+                white = Whitened(target, whitening._replace(root=lighter(whitening.root)))
+                density = partial(white.stacked, mapping=mapping)
                 if found := hamiltonian_chains(density, target.size, effort, rng):
                     return np.stack([whitening(chain) for chain in found[0]]), found[1]
         if has_fallback:

@@ -19,6 +19,25 @@ NUDGE = 1e-5
 ROUNDS, OFF_MODE = 4, 0.5
 # A diagonal comes from this many pairs of steps. A smaller curvature may be their noise.
 PROBES, FLATTEST_PROBED = 50, 0.3
+# Up to this many vectors are multiplied singly, which spares BLAS a packed copy of the matrix.
+FEW_VECTORS = 4
+# A matrix with more entries than this does not stay in the processor's cache.
+CACHED_ENTRIES = 100_000
+
+
+def times(vectors: Array, matrix: Any) -> Array:
+    """Return `vectors @ matrix`, computed in the matrix's precision."""
+    are_few = isinstance(matrix, np.ndarray) and vectors.size <= FEW_VECTORS * len(matrix)
+    vectors = vectors.astype(matrix.dtype, copy=False)
+    return np.asarray(np.vecmat(vectors, matrix) if are_few else vectors @ matrix, float)
+
+
+def lighter(matrix: Any) -> Any:
+    """Round a large matrix to single precision, since reading it is most of a product's cost.
+
+    The products are then off by about a millionth of a standard deviation.
+    """
+    return matrix.astype(np.float32) if matrix.size > CACHED_ENTRIES else matrix
 
 
 class Whitening(NamedTuple):
@@ -40,7 +59,7 @@ class Whitening(NamedTuple):
         return self.centre + self._offsets(white) if self.root.size else white
 
     def _offsets(self, white: Array) -> Array:
-        offsets = white[..., self.shared] @ self.root
+        offsets = times(white[..., self.shared], self.root)
         if self.blocks.size:
             offsets[..., self.blocks] += np.vecmat(white[..., self.blocks], self.own)
         return offsets
@@ -48,9 +67,9 @@ class Whitening(NamedTuple):
     def by_white(self, gradients: Array) -> Array:
         """Turn one gradient by the point, or a stack of them, into that by z."""
         if not self.blocks.size:
-            return gradients @ self.root.T if self.root.size else gradients
+            return times(gradients, self.root.T) if self.root.size else gradients
         result = np.empty(gradients.shape)
-        result[..., self.shared] = gradients @ self.root.T
+        result[..., self.shared] = times(gradients, self.root.T)
         result[..., self.blocks] = np.matvec(self.own, gradients[..., self.blocks])
         return result
 
