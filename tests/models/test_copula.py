@@ -6,11 +6,15 @@ import pymc as pm
 import pytest
 import xarray as xr
 from scipy import stats
+from scipy.special import ndtr
 
 import spikefactor as sf
 from spikefactor import DataError, models
 from spikefactor.datasets import simple_structure, simulate_factor
+from spikefactor.models.margins import latent_bounds, ordinal_levels
 from spikefactor.posterior import health_of
+from spikefactor.posterior.chains.sampler import Sampler
+from spikefactor.posterior.cost import Effort
 
 QUICK = {"draws": 300, "chains": 2}
 PATTERN = simple_structure(8, 2, np.resize([0.8, 0.7, 0.6, 0.7], 8))
@@ -66,6 +70,49 @@ def test_a_pattern_keeps_its_zeros_names_and_signs():
     assert_near(draws["factor_correlation"][..., 0, 1], 0.4)
     # Unmarked, the reversed items leave the factor's sign open, but it is one in all draws.
     assert drawn(rows, pattern=KEY)["loadings"].std(("chain", "draw")).max() < 0.1
+
+
+def test_each_factor_that_may_follow_either_half_of_its_items_doubles_the_modes():
+    rows = np.array(simulate_factor(80, simple_structure(12, 4, 0.85), random_seed=0).rows)
+    # Exchanging the halves of either factor's items leaves these rows as they are.
+    for order in (np.r_[3:6, :3, 6:12], np.r_[:6, 9:12, 6:9]):
+        rows = np.vstack([rows, rows[:, order]])
+    model = models.copula(pd.DataFrame(rows).add_prefix("x"), pattern={"a": "x0:x5", "b": "x6:x11"})
+    posterior = sf.sample_posterior(model, draws=400, chains=1)
+    assert "4 separate modes" in posterior.attrs["notes"]
+    is_explained = posterior["posterior"]["uniquenesses"].values[0][:, [0, 6]] < 0.6
+    np.testing.assert_allclose(np.bincount(is_explained @ [1, 2]) / 400, 0.25, atol=0.1)
+
+
+@pytest.mark.parametrize("options", [{"k": 1}, {"pattern": {"all": "*"}}])
+def test_modes_are_weighed_by_the_likelihood_of_the_ranks(options):
+    """The binary half correlates far less than its latent features, yet holds most of the mass."""
+    truth = simple_structure(8, 2, [0.9] * 4 + [0.76] * 4)
+    latent = np.array(simulate_factor(200, truth, random_seed=0).rows)
+    rows = np.c_[latent[:, :4] > 0, latent[:, 4:]]
+    sampler = Sampler(models.copula(rows, **options))
+    modes = sampler.run(Effort(200, 50, 1), np.random.default_rng(0), progressbar=False)
+    lower, upper = latent_bounds(*ordinal_levels(rows))
+    nodes, weights = np.polynomial.hermite_e.hermegauss(21)
+
+    def log_posterior(point):
+        loadings, noise, means = point[:8], np.exp(point[8:16]), point[16:]
+        centres = means + nodes[:, None, None] * loadings
+        cells = ndtr((upper - centres) / noise**0.5) - ndtr((lower - centres) / noise**0.5)
+        prior = np.sum(2 * np.log(noise) - 4 * noise) - 6 * np.log1p(loadings @ loadings / 2)
+        return np.log(weights @ cells.prod(axis=-1)).sum() + prior
+
+    def mass(chains):
+        noise, means = (chains.variables[name].values[0] for name in ("noise", "raw_slopes"))
+        loadings = chains.draws.loadings[..., 0] * np.sqrt(noise / chains.draws.uniquenesses)
+        points = np.c_[
+            loadings * np.sign(loadings @ loadings[0])[:, None], np.log(noise), means[..., 0]
+        ]
+        entropy = np.linalg.slogdet(np.cov(points.T)).logabsdet / 2
+        return np.mean([log_posterior(each) for each in points[::2]]) + entropy
+
+    first, second = modes
+    assert first.mass - second.mass == pytest.approx(mass(first) - mass(second), abs=1.5)
 
 
 def test_ordinal_items_agree_with_the_polychoric_fit():

@@ -39,12 +39,17 @@ def test_slice_steps_reach_the_truncated_normal(bounds):
     assert abs(np.corrcoef(values[0, 1:], values[0, :-1])[0, 1]) < 0.03
 
 
-@pytest.mark.parametrize(("n", "is_exploratory"), [(3, True), (12, True), (12, False)])
-def test_steps_on_data_from_the_prior_keep_the_prior(n, is_exploratory):
+@pytest.mark.parametrize(
+    ("n", "kind"), [(3, "free"), (12, "free"), (12, "pattern"), (12, "bifactor")]
+)
+def test_steps_on_data_from_the_prior_keep_the_prior(n, kind):
     """If θ is from the prior and the rows from θ, a right step leaves θ so (Geweke 2004)."""
-    p, k, rng = 5, 2, np.random.default_rng(0)
+    p, k, rng, is_exploratory = 5, 2, np.random.default_rng(0), kind == "free"
     free = np.ones((k, p)) if is_exploratory else simple_structure(p, k, 1.0).T.copy()
-    prior = Prior(2 * free, is_exploratory, 5.0, 2.0, np.full(p, 4.0))
+    blocks = np.ones((k, k))
+    if kind == "bifactor":
+        free[0], blocks = 1, np.eye(k)
+    prior = Prior(2 * free, is_exploratory, 5.0, 2.0, np.full(p, 4.0), blocks)
 
     def summary(state):
         loadings = orthogonal_loadings(state)
@@ -54,7 +59,7 @@ def test_steps_on_data_from_the_prior_keep_the_prior(n, is_exploratory):
     before, after = [], []
     for precision in stats.wishart(5, np.eye(k)).rvs(4000, random_state=rng):
         raw = free * rng.normal(0, 0.5**0.5, (k, p))
-        state = State(raw, precision.copy(), rng.gamma(2, 0.25, p))
+        state = State(raw, precision * blocks, rng.gamma(2, 0.25, p))
         rows = rng.standard_normal((n, k)) @ orthogonal_loadings(state).T
         rows += rng.standard_normal((n, p)) * np.sqrt(state.noise)
         root = np.asfortranarray(np.linalg.qr(rows, mode="r"), single)

@@ -18,7 +18,7 @@ from spikefactor.cli import main
 from spikefactor.models.settings import read_settings
 from spikefactor.notes import Kind
 from spikefactor.posterior import one_group
-from spikefactor.posterior.confirmatory.pattern_groups import is_as_designed
+from spikefactor.posterior.confirmatory.pattern_groups import is_as_designed, pattern_groups
 from spikefactor.posterior.targets.confirmatory_target import ConfirmatoryTarget
 from spikefactor.posterior.targets.model_graph import ModelGraph
 
@@ -107,10 +107,14 @@ def test_small_cross_loadings_find_the_same_one_and_predict_better():
         (sf.Sample.from_covariance(TESTS.cov(), n_obs=301), {}),
         (TESTS, {"groups": SCHOOL, "invariance": "configural", "cross_loadings": 0.1}),
         (GAPPED, {"groups": TESTS.index % 3, "invariance": "approximate"}),
+        (
+            TESTS,
+            {"pattern": {"all": list(TESTS)[:7], "textual": PATTERN["textual"], "speed": "t1*"}},
+        ),
     ],
 )
 def test_the_direct_density_is_the_graphs(data, options):
-    model = sf.models.factor(data, pattern=PATTERN, **options)
+    model = sf.models.factor(data, **{"pattern": PATTERN} | options)
     density = ConfirmatoryTarget(read_settings(model).design, model)
     points = 4 * np.random.default_rng(1).standard_normal((3, density.size))
     # The last point has its first factor's raw loadings on the other side.
@@ -124,7 +128,7 @@ def test_the_direct_density_is_the_graphs(data, options):
     def bounded(point):
         named = density.variables(point[None])
         roots = [it[0] for name, it in named.items() if name.startswith("raw_correlation")]
-        below = [root[np.tril_indices(3, -1)] for root in roots]
+        below = [root[np.tril_indices(len(root), -1)] for root in roots]
         return np.concatenate([named["noise"].ravel(), *below])
 
     for at, point in enumerate(points):
@@ -271,6 +275,8 @@ def test_results_are_saved_and_reported(level, tmp_path):
         ({"pattern": {"a": "t01*", "b": "t1*"}}, "at least two items"),
         ({"pattern": {"a": ["t01*", "t02*"]}}, "4 parameters for 3"),
         ({"pattern": {"a": "t0*", "b": "t0*"}}, "same items"),
+        ({"pattern": {"all": "t*", "b": ["t01*", "t02*"]}}, "loadings of b are not identified"),
+        ({"pattern": {"all": "t0*"} | dict([*PATTERN.items()][:2])}, "a seventh item"),
         ({"pattern": {"a": ["t0*", "nothing"]}}, "No column matches"),
         ({"pattern": PATTERN, "k": 2}, "Leave out k"),
         ({"pattern": PATTERN, "cross_loadings": -1}, "prior standard deviation"),
@@ -353,9 +359,59 @@ def test_a_factor_that_may_follow_either_half_of_its_items_has_two_equal_modes(b
     assert explained.mean() == pytest.approx(0.5, abs=0.1)
 
 
-def test_a_factor_within_another_is_named():
-    model = sf.models.factor(TESTS, pattern={"all": list(TESTS), "speed": PATTERN["speed"]})
-    assert "all has all the items of speed" in read_settings(model).notes[-1]
+def test_a_bifactor_pattern_is_lavaans_orthogonal_model():
+    tests, reference = sf.datasets.holzinger_swineford(), LAVAAN["bifactor"]
+    listed = pd.DataFrame(reference["estimates"]).query("op == '=~'")
+    pattern = {name: each["rhs"].tolist() for name, each in listed.groupby("lhs", sort=False)}
+    model = sf.models.factor(tests, pattern=pattern, standardize=False)
+    fit = sf.confirmatory_fit(sf.sample_posterior(model, draws=300, chains=2, tune=100))
+    assert (np.abs(fit.to_pandas()["mean"].values - listed["est"]) / listed["se"]).max() < 0.5
+    np.testing.assert_array_equal(fit.estimates["factor_correlation"][0], np.eye(5))
+    assert fit.indices.attrs["df"] == pytest.approx(reference["indices"]["df"], abs=5)
+    assert fit.rmsea == pytest.approx(reference["indices"]["rmsea"], abs=0.004)
+
+
+@pytest.mark.parametrize("build", [sf.models.factor, sf.models.copula])
+def test_group_factors_are_uncorrelated_and_a_contrast_keeps_its_sign(build):
+    truth = np.c_[np.repeat(np.eye(2), [7, 3], axis=0) * 0.6, [0.5, 0.5, -0.5, -0.5, *[0] * 6]]
+    phi = np.array([[1, 0.5, 0], [0.5, 1, 0], [0, 0, 1]])
+    covariance = truth @ phi @ truth.T
+    np.fill_diagonal(covariance, 1)
+    white = np.random.default_rng(0).standard_normal((800, 10))
+    rows = np.linalg.qr(white - white.mean(axis=0)).Q @ np.linalg.cholesky(covariance).T
+    pattern = {"broad": "x0:x6", "other": "x7:x9", "contrast": "x0:x3"}
+    model = build(pd.DataFrame(rows).add_prefix("x"), pattern=pattern)
+    means = sf.confirmatory_fit(sf.sample_posterior(model, draws=150, chains=2)).estimates
+    np.testing.assert_allclose(np.abs(means["loadings"][0]), np.abs(truth), atol=0.05)
+    np.testing.assert_allclose(means["factor_correlation"][0], phi, atol=0.03)
+    assert not means["factor_correlation"][:, 2, :2].any()
+
+
+def test_a_bifactor_pattern_starts_from_the_best_of_its_optima():
+    # The general factor can follow either pair of the groups, and the smaller pair is stronger.
+    phi = np.kron(np.diag([0.5, 0.7]), np.ones((2, 2))) + 0.05
+    np.fill_diagonal(phi, 1)
+    group_of, names = np.repeat(range(4), [6, 6, 3, 3]), pd.Index([f"x{j}" for j in range(18)])
+    correlation = pd.DataFrame((phi[np.ix_(group_of, group_of)] + np.eye(18)) / 2, names, names)
+    pattern = {"general": "*"} | {f"group {at}": list(names[group_of == at]) for at in range(4)}
+    model = sf.models.factor(sf.Sample.from_covariance(correlation, n_obs=2000), pattern=pattern)
+    target = ConfirmatoryTarget(read_settings(model).design, model)
+    starts = 10 * np.random.default_rng(0).standard_normal((8, target.size))
+    heights = target.stacked(np.array([target.climb(each) for each in starts]))[0]
+    assert target(target.modes()[0][0])[0] > heights.max() - 0.01 > heights.min() + 100
+
+
+def test_other_observed_rows_have_the_fit_of_a_model_built_from_them():
+    rows = (TESTS[::2] - TESTS[::2].mean()) / TESTS[::2].std() * TESTS.std() + TESTS.mean()
+    options = {"pattern": PATTERN, "standardize": False}
+    built = sf.sample_posterior(sf.models.factor(rows, **options), draws=100, tune=100, chains=2)
+    observed = pm.observe(sf.models.factor(TESTS, **options), {"rows": rows})
+    groups, _ = pattern_groups(observed, built["posterior"].to_dataset())
+    assert groups["pattern"].attrs["n_obs"] == 151
+    # The model also holds the nine means where the first rows had them.
+    for name, more in (("chi_square", 0), ("df", 9)):
+        expected = built["fit_indices"].attrs[name] + more
+        assert groups["fit_indices"].attrs[name] == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("form", ["weights", "copies"])

@@ -16,6 +16,7 @@ from spikefactor.notes import Kind, notes_in_attrs
 from spikefactor.posterior import aligned_posterior, health_of, log_evidence
 from spikefactor.posterior.chains.sampler import Sampler
 from spikefactor.posterior.over_k import pointwise_loo
+from spikefactor.posterior.rows.own_distribution import require_column_order
 from spikefactor.report.methods_paragraph import of_sampling
 
 PATTERN = simple_structure(8, 2, [0.8] * 4 + [0.7] * 4)
@@ -257,6 +258,38 @@ def test_columns_in_another_order_than_their_labels_are_refused():
         pytest.raises(sf.DataError, match="order"),
     ):
         models.FactorNormal("rows", PATTERN, 1, observed=ROWS)
+
+
+def test_set_data_matches_columns_by_name():
+    with pm.Model(coords={"feature": ROWS.columns}) as model:
+        table = pm.Data("table", ROWS)
+        models.FactorNormal("rows", PATTERN, pm.HalfNormal("noise"), observed=table)
+    pm.set_data({"table": ROWS.iloc[:50, ::-1]}, model)
+    np.testing.assert_array_equal(table.get_value(), ROWS[:50])
+
+
+def test_reordered_columns_that_have_lost_their_names_are_refused():
+    tests = sf.datasets.holzinger_swineford().iloc[:, :9]
+    model = models.factor(tests[::2], 2)
+    require_column_order(pm.observe(model, {"rows": tests[1::2]}), None)
+    with pytest.raises(sf.DataError, match="seem to be in another order"):
+        sf.sample_posterior(pm.observe(model, {"rows": tests.iloc[1::2, ::-1]}))
+    with pm.Model(coords={"feature": ROWS.columns[::-1]}) as model:
+        models.FactorNormal("rows", PATTERN, pm.HalfNormal("u"), observed=pm.Data("table", ROWS))
+    with pytest.raises(sf.DataError, match="in the order of data"):
+        sf.sample_posterior(model, data=ROWS)
+
+
+@pytest.mark.filterwarnings("ignore:DataTree.ds is deprecated", "ignore:Estimated shape")
+def test_an_empty_row_counts_for_nothing_in_arviz():
+    rows = np.where(np.arange(40)[:, None] % 5, TABLE[:40], np.nan)
+    tree = sf.sample_posterior(own_model(rows), data=rows, draws=100, tune=50, chains=2)
+    over_rows = tree["log_likelihood"]["rows"].dims[-1]
+    without = tree.isel({over_rows: np.isfinite(rows[:, 0])}, missing_dims="ignore")
+    ours, theirs = az.loo(tree), az.loo(without)
+    assert (ours.elpd, ours.se, ours.p) == pytest.approx((theirs.elpd, theirs.se, theirs.p))
+    assert az.compare({"one": tree, "same": tree})["elpd"].nunique() == 1
+    np.testing.assert_array_equal(az.loo_pit(tree)["rows"].isnull(), np.isnan(rows))
 
 
 def test_confirmatory_models_have_dimensions_of_their_own_within_another():

@@ -10,18 +10,19 @@ random are allowed for.
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.dist_math import log_diff_normal_cdf
 
 from spikefactor.arguments import whole_number
-from spikefactor.errors import DataError, list_names
+from spikefactor.errors import DataError
 from spikefactor.factor.estimators.ml import fit_ml
 from spikefactor.factor.fitting import require_identified
-from spikefactor.factor.key import Key, key_signs
+from spikefactor.factor.key import Key
 from spikefactor.factor.labels import BETWEEN_FACTORS, PATTERN, factor_names
-from spikefactor.models.confirmatory.design import item_directions
+from spikefactor.models.confirmatory.design import latent_design
+from spikefactor.models.confirmatory.identification import correlated_factors
+from spikefactor.models.confirmatory.items import pattern_sample
 from spikefactor.models.exploratory import reported, surplus_notes
 from spikefactor.models.gibbs.copula_draws import copula_sampler
 from spikefactor.models.margins import (
@@ -33,11 +34,11 @@ from spikefactor.models.margins import (
 from spikefactor.models.observation import row_labels
 from spikefactor.models.priors import GAMMA_SHAPE, LOADING_DF, NOISE_SHARE, MatrixT, loading_scale
 from spikefactor.models.settings import Settings, datum, write_settings
-from spikefactor.models.starts import START_LOADING, Start, likeliest_starts
+from spikefactor.models.starts import Start, likeliest_starts
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.linalg.gram import unit_columns
 from spikefactor.numerics.linalg.roots import short_root
-from spikefactor.sample import Data, Sample, as_sample, pivots_of, table_of
+from spikefactor.sample import Data, Sample, as_sample, table_of
 from spikefactor.sample.preprocessing import preprocessing_of
 from spikefactor.sample.table import FEWEST_ROWS
 from spikefactor.suitability import require
@@ -46,8 +47,6 @@ from spikefactor.suitability import require
 SLOPE_SD = 10.0
 # Stands for an infinite cutpoint, whose gradient would be undefined.
 FAR = 1e3
-# The correlations of a factor with one feature are not identified, nor a lone factor with two.
-FEWEST_FEATURES, FEWEST_FEATURES_ALONE = 2, 3
 
 
 def copula(data: Data, k: int | None = None, *, pattern: Key | None = None) -> pm.Model:
@@ -73,25 +72,33 @@ def copula(data: Data, k: int | None = None, *, pattern: Key | None = None) -> p
     >>> posterior["loadings"].mean().round(1).item()
     0.8
     """
-    sample, signs = as_sample(data), None
-    require("copula", sample)
     if pattern is not None:
-        signs = key_signs(pattern, sample.features, pivots_of(sample))
-        sample, signs = _named_features(sample, signs, k)
+        sample, signs, notes = pattern_sample(data, pattern, k)
         factors = list(signs.columns)
     elif k is None:
         raise DataError("Give the number of factors k, or a pattern.")
     else:
+        sample, signs, notes = as_sample(data), None, []
         require_identified(sample, whole_number("k", k, 0))
         factors = factor_names(k)
+    require("copula", sample)
     table = table_of(sample)
     levels, cutpoints = ordinal_levels(table.values, table.weights)
     weights = table.case_weights * sample.n_weighted / table.case_weights.sum()
     design = np.ones((sample.n_obs, 1))
     design = design if table.design is None else np.hstack([design, table.design])
     scores = mean_between(*latent_bounds(levels, cutpoints))
-    ranked = _as_sample(unit_columns(scores), sample)
-    directions = None if signs is None else item_directions(signs.to_numpy(), [ranked])
+    root = short_root(unit_columns(scores * np.sqrt(weights)[:, None]))
+    ranked, latent, starts = _as_sample(root, sample), None, list[Start]()
+    if signs is None:
+        notes += surplus_notes(ranked, len(factors))
+        first = Start(*fit_ml(root, len(factors))[:2], float(weights.sum()))
+        # The normal scores' likelihood cannot tell which optima matter to that of the ranks.
+        starts = likeliest_starts(root, first, margin=np.inf)
+    else:
+        latent = latent_design(ranked, signs)
+        notes += latent.notes
+    directions = None if latent is None else latent.directions
 
     coords = {"obs": row_labels(sample), "feature": sample.features, "factor": factors}
     with pm.Model(coords=coords) as model:
@@ -100,46 +107,25 @@ def copula(data: Data, k: int | None = None, *, pattern: Key | None = None) -> p
         pm.Data("cutpoints", cutpoints)
         pm.Data("observed_levels", levels, dims=("obs", "feature"))
         _add_variables(model, directions, is_weighted=not np.allclose(weights, 1))
-    notes = (*sample.notes, *(() if pattern else surplus_notes(ranked, len(factors))))
-    sampler = copula_sampler(scores, len(factors), directions)
-    reading = preprocessing_of(sample, standardize=True, copula=True)
-    starts = _starts(scores, weights, len(factors), directions)
-    settings = Settings("copula", "ranks", True, notes, sampler=sampler, starts=starts)
-    write_settings(model, settings._replace(preprocessing=reading))
+    settings = Settings(
+        "copula",
+        "ranks",
+        True,
+        (*sample.notes, *notes),
+        sampler=copula_sampler(scores, len(factors), directions),
+        starts=tuple(starts),
+        preprocessing=preprocessing_of(sample, standardize=True, copula=True),
+        latent_design=latent,
+    )
+    write_settings(model, settings)
     return model
 
 
-def _starts(scores: Array, weights: Array, k: int, directions: Array | None) -> tuple[Start, ...]:
-    """Return the optima of the normal scores' likelihood, or a pattern's rough values."""
-    if directions is not None and k > 1:
-        noise = np.full(len(directions), 1 - START_LOADING**2)
-        return (Start(START_LOADING * directions, noise, float(weights.sum())),)
-    root = short_root(unit_columns(scores * np.sqrt(weights)[:, None]))
-    first = Start(*fit_ml(root, k)[:2], float(weights.sum()))
-    return tuple(likeliest_starts(root, first))
-
-
-def _as_sample(scores: Array, sample: Sample) -> Sample:
-    """Return the covariance of the normal scores, which depends on the ranks alone."""
+def _as_sample(root: Array, sample: Sample) -> Sample:
+    """Return the sample of the normal scores' correlations, which depend on the ranks alone."""
     n_obs = max(round(sample.n_weighted), FEWEST_ROWS)
     mean = np.zeros(sample.n_features)
-    return Sample.from_root(short_root(scores), mean=mean, features=sample.features, n_obs=n_obs)
-
-
-def _named_features(
-    sample: Sample, signs: pd.DataFrame, k: int | None
-) -> tuple[Sample, pd.DataFrame]:
-    """Keep the features that a pattern names, and refuse a pattern that identifies too little."""
-    if k not in (None, signs.shape[1]):
-        raise DataError(f"k is {k!r} and the pattern has {signs.shape[1]} factors. Leave out k.")
-    fewest = FEWEST_FEATURES if signs.shape[1] > 1 else FEWEST_FEATURES_ALONE
-    if len(short := signs.columns[signs.abs().sum() < fewest]):
-        raise DataError(
-            f"These factors are not identified: {list_names(short)}. Give each at least {fewest} "
-            "features."
-        )
-    named = signs.any(axis=1)
-    return (sample if named.all() else sample.drop(list(signs.index[~named]))), signs[named]
+    return Sample.from_root(root, mean=mean, features=sample.features, n_obs=n_obs)
 
 
 def _add_variables(model: pm.Model, directions: Array | None, *, is_weighted: bool) -> None:
@@ -179,7 +165,14 @@ def _patterned_loadings(model: pm.Model, scales: Any, directions: Array) -> tupl
     """Add the factors' correlations. Return the loadings on uncorrelated factors, and on those."""
     free, k = np.nonzero(directions), directions.shape[1]
     raw = pt.zeros(directions.shape)[free].set(pm.Normal("free_loadings", 0, scales[free[0]]))
-    precision = pm.Wishart("raw_precision", int(LOADING_DF) + k - 1, scale_chol=np.eye(k))
+    count = len(correlated := correlated_factors(directions))
+    dof, others = int(LOADING_DF) + count - 1, np.delete(np.arange(k), correlated)
+    precision = pt.zeros((k, k))[correlated[:, None], correlated].set(
+        pm.Wishart("raw_precision", dof, scale_chol=np.eye(count))
+    )
+    if len(others):
+        own = pm.ChiSquared("raw_group_precisions", dof, shape=len(others))
+        precision = precision[others, others].set(own)
     root = pt.transpose(pt.linalg.inv(pt.linalg.cholesky(precision)))
     lengths = pt.sqrt((root**2).sum(axis=1)) * pt.where((raw * directions).sum(axis=0) < 0, -1, 1)
     model.add_coord("factor_bis", model.coords["factor"])

@@ -15,6 +15,7 @@ from pytensor.graph import Constant, Variable
 from pytensor.tensor.random.utils import normalize_size_param
 
 from spikefactor.errors import DataError
+from spikefactor.models.column_order import is_reordered, watch_columns
 from spikefactor.models.kernels.ops import row_density
 
 # An empty matrix stands for uncorrelated factors, which then cost nothing.
@@ -88,15 +89,18 @@ class _OverRows(pm.Continuous):
     """What the two distributions over rows share."""
 
     def __new__(cls, name: str, *args: Any, observed: Any = None, **kwargs: Any) -> Any:
+        dims = kwargs.get("dims")
+        dimension = (dims if isinstance(dims, str) else dims[-1]) if dims else "feature"
         if observed is not None and not isinstance(observed, Variable):
             # As a tensor the missing values reach the density, and PyMC does not impute them.
             table, observed = observed, pt.constant(_table(name, observed), name=name)
             observed.tag.columns = getattr(table, "columns", None)
-            _require_order(name, observed.tag.columns, kwargs.get("dims"))
+            _require_order(name, observed.tag.columns, dimension)
         variable = super().__new__(cls, name, *args, observed=observed, **kwargs)
         mend_transform_names()
         if observed is not None:
             _require_equal("features", rows=observed, loadings=variable.owner.inputs[2].mT)
+            watch_columns(variable, observed, dimension)
         return variable
 
     @classmethod
@@ -288,11 +292,9 @@ def _table(name: str, observed: Any) -> np.ndarray:
     return np.array(rows, order="C")
 
 
-def _require_order(name: str, columns: Any, dims: Any) -> None:
+def _require_order(name: str, columns: Any, dimension: str) -> None:
     """Refuse a table whose columns would get each other's labels."""
-    dimension = (dims if isinstance(dims, str) else dims[-1]) if dims else "feature"
-    labels = pm.modelcontext(None).coords.get(dimension)
-    if labels and columns is not None and set(labels) == set(columns) and labels != (*columns,):
+    if is_reordered(columns, pm.modelcontext(None).coords.get(dimension)):
         raise DataError(
             f"The columns of the observed {name} are in another order than the dimension "
             f"{dimension}. Put them in its order."

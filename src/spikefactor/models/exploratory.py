@@ -1,7 +1,6 @@
 """The factor model, the spiked model, and the parameters that exploratory models share."""
 
 import math
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import pymc as pm
@@ -97,11 +96,10 @@ def factor(
     ['raw_loadings', 'noise', 'rows']
     """
     if pattern is not None:
-        if k is not None and isinstance(pattern, Mapping) and k != len(pattern):
-            raise DataError(f"k is {k!r}, and the pattern has {len(pattern)} factors. Leave out k.")
         design = design_of(
             data,
             pattern,
+            k,
             cross_loadings=cross_loadings,
             groups=groups,
             invariance=invariance,

@@ -53,8 +53,9 @@ class Settings(NamedTuple):
     `has_default_priors`, those of `add_parameters`, it is sampled straight from the kernels, with
     the kernel and data of its `potential` where it observes nothing. `fingerprint` identifies the
     graph that it had, and `names` are its variables then. `preprocessing` lets `predict` read new
-    rows, and a confirmatory model has its `design`. A `fallback` takes the place of NUTS where the
-    posterior turns out to be far from normal.
+    rows. A confirmatory model has its `design`, and a copula model with a pattern the
+    `latent_design` of its normal scores. A `fallback` takes the place of NUTS where the posterior
+    turns out to be far from normal.
     """
 
     kind: str
@@ -70,6 +71,7 @@ class Settings(NamedTuple):
     names: frozenset[str] = frozenset()
     preprocessing: xr.Dataset | None = None
     design: Any = None
+    latent_design: Any = None
     fallback: OwnSampler | None = None
 
     @property

@@ -1,12 +1,13 @@
 """The optima of a factor model's likelihood, from which its chains start."""
 
-from itertools import combinations, islice
+from itertools import combinations, islice, product
 from typing import NamedTuple
 
 import numpy as np
 
 from spikefactor.factor.estimators.ml import SMALLEST_UNIQUENESS, fit_ml, solve_ml
 from spikefactor.factor.rotation.rotations import rotate_loadings
+from spikefactor.models.confirmatory.identification import correlated_factors
 from spikefactor.models.kernels.axes import Axes, axes_of
 from spikefactor.models.kernels.densities import matrix_t
 from spikefactor.models.priors import GAMMA_SHAPE, LOADING_DF, NOISE_SHARE, loading_scale
@@ -30,8 +31,12 @@ PRECISION = 0.01
 MOST_FEATURES = 1000
 # With a pattern, chains start from loadings of about this size.
 START_LOADING = 0.5
+# A bifactor pattern's starts have loadings up to this size, and weak ones of this share of it.
+STRONG_LOADING, WEAK_SHARE = 0.7, 0.3
 # One factor has rival optima only in so many items, whose second eigenvalue is above this.
 FEWEST_WITH_RIVALS, RIVAL_EIGENVALUE = 4, 1.0
+# So many starts hold every combination of two optima for each of four factors.
+MOST_RIVALS = 16
 
 
 class Start(NamedTuple):
@@ -57,11 +62,12 @@ class Start(NamedTuple):
         return self.noise / (self.noise + column_squares(self.loadings.T))
 
 
-def likeliest_starts(root: Array, first: Start) -> list[Start]:
+def likeliest_starts(root: Array, first: Start, margin: float = NEGLIGIBLE) -> list[Start]:
     """Return the optima that may hold some of the mass, the one with the most first.
 
     Several arise where the data have more than k factors, and the model may take any k of them. So
-    each set of k of the rotated principal axes is a start. Random ones find what those miss.
+    each set of k of the rotated principal axes is a start. Random ones find what those miss. An
+    optimum is left out if its log-likelihood is more than `margin` below the first one's.
     """
     (p, k), deviations = first.loadings.shape, np.sqrt(column_squares(root))
     if not k or p > max(first.dof, MOST_FEATURES):
@@ -81,30 +87,55 @@ def likeliest_starts(root: Array, first: Start) -> list[Start]:
         start = first._replace(loadings=optimum.loadings, noise=optimum.uniquenesses)
         distance = min(np.abs(start.noise_shares - each.noise_shares).max() for each in found)
         gain = first.dof * (best - optimum.loss) / 2
-        if distance > DISTINCT and gain > -NEGLIGIBLE:
+        if distance > DISTINCT and gain > -margin:
             found.append(start._replace(log_mass=gain + _prior_mass(start) - _prior_mass(first)))
     found.sort(key=lambda each: -each.log_mass)
-    return [each for each in found if each.log_mass > found[0].log_mass - 2 * NEGLIGIBLE]
+    return [each for each in found if each.log_mass > found[0].log_mass - 2 * margin]
 
 
-def rival_loadings(root: Array, directions: Array, dof: float) -> list[Array]:
+def rival_loadings(root: Array, directions: Array, dof: float, margin: float) -> list[Array]:
     """Return starts for a pattern, if some factor could follow either of two sets of its items.
 
-    Each has one such factor at one of its own optima. `root` is that of the correlations.
+    They combine the optima that such factors have by themselves, and those that differ from the
+    best in the fewest factors come first. `root` is that of the correlations.
     """
-    rivals = []
-    for factor, signs in enumerate(directions.T):
-        if len(items := np.flatnonzero(signs)) < FEWEST_WITH_RIVALS:
-            continue
-        own = short_root(root[:, items])
-        if np.linalg.svdvals(own)[1] ** 2 < RIVAL_EIGENVALUE:
-            continue
-        starts = likeliest_starts(own, Start(*fit_ml(own, 1)[:2], dof))
-        for start in starts if len(starts) > 1 else ():
-            rivals.append(START_LOADING * directions)
-            loadings = start.loadings[:, 0]
-            rivals[-1][items, factor] = loadings * np.copysign(1, loadings @ signs[items])
-    return rivals
+    if len(groups := np.delete(np.arange(directions.shape[1]), correlated_factors(directions))):
+        return _bifactor_starts(directions, groups)
+    choices = [_own_optima(root, signs, dof, margin) for signs in directions.T]
+    torn = [factor for factor, each in enumerate(choices) if len(each) > 1]
+    changes = (
+        dict(zip(chosen, others, strict=True))
+        for count in range(len(torn) + 1)
+        for chosen in combinations(torn, count)
+        for others in product(*(choices[factor][1:] for factor in chosen))
+    )
+    return [
+        np.column_stack([change.get(factor, each[0]) for factor, each in enumerate(choices)])
+        for change in islice(changes, MOST_RIVALS * bool(torn))
+    ]
+
+
+def _bifactor_starts(directions: Array, groups: np.ndarray) -> list[Array]:
+    """Return starts in which a broad factor has taken one group factor's place, and random ones."""
+    sizes = list(np.random.default_rng(DEFAULT_SEED).random((RANDOM_STARTS, *directions.shape)))
+    for group in groups[:MOST_RIVALS]:
+        is_broad = ~np.isin(np.arange(directions.shape[1]), groups)
+        is_strong = (directions[:, [group]] != 0) == is_broad
+        sizes.append(np.where(is_strong, 1, WEAK_SHARE))
+    return [STRONG_LOADING * each * directions for each in sizes]
+
+
+def _own_optima(root: Array, signs: Array, dof: float, margin: float) -> list[Array]:
+    """Return one factor's loadings at each of its optima, or its rough values if it has but one."""
+    rough, items = [START_LOADING * signs], np.flatnonzero(signs)
+    if len(items) < FEWEST_WITH_RIVALS:
+        return rough
+    if np.linalg.svdvals(own := short_root(root[:, items]))[1] ** 2 < RIVAL_EIGENVALUE:
+        return rough
+    starts = likeliest_starts(own, Start(*fit_ml(own, 1)[:2], dof), margin)
+    optima = np.zeros((len(starts), len(signs)))
+    optima[:, items] = [each.loadings[:, 0] for each in starts]
+    return list(optima * np.copysign(1, optima @ signs)[:, None]) if len(starts) > 1 else rough
 
 
 def collinear_features(root: Array, starts: list[Start]) -> list[int]:

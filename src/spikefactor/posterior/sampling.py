@@ -35,6 +35,7 @@ from spikefactor.posterior.rows.own_distribution import (
     notes_on_means,
     observed_tables,
     own_distribution,
+    require_column_order,
 )
 from spikefactor.posterior.rows.row_groups import FittedRows, Groups, outliers, row_groups
 from spikefactor.sample import Data, Sample, as_sample
@@ -112,6 +113,8 @@ def sample_posterior(
     choice = choose_rotation(sampler, rotation, options)
     effort = effort_of(sampler, draws, chains, tune, target_accept, max_treedepth)
     sample = None if data is None else _own_rows(data, model)
+    if sampler.graph:
+        require_column_order(model, sample)
     count = _predictive_count(sample, effort, predictive_draws)
 
     rng, spare = generator(random_seed), repeat_seconds * (draws is None)
@@ -149,7 +152,7 @@ def _groups(
 
     PyMC looks for the free variables in `posterior`, so they stay there too.
     """
-    model, settings, notes = sampler.model, sampler.settings, list[Note]()
+    model, settings = sampler.model, sampler.settings
     free = posterior[[each.name for each in model.free_RVs if each.name in posterior]]
     groups = {
         "posterior": posterior,
@@ -157,10 +160,9 @@ def _groups(
         "sample_stats": run.chains.statistics,
     }
     groups |= _data_groups(sampler)
-    if is_designed := is_as_designed(model):
-        found, notes = pattern_groups(settings.design, posterior)
-        groups |= found
-    elif not settings.exploratory:
+    found, notes = pattern_groups(model, posterior)
+    groups |= found
+    if not ((is_designed := is_as_designed(model)) or settings.exploratory):
         groups |= own_distribution(sampler, posterior)
     if settings.exploratory and "rows" in model and (sample or settings.likelihood == "student"):
         groups["outliers"] = outliers(sampler, run.draws)

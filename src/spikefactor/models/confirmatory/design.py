@@ -9,6 +9,7 @@ import pandas as pd
 
 from spikefactor.errors import DataError, list_names, look_up
 from spikefactor.factor.key import Key
+from spikefactor.models.confirmatory.identification import correlated_factors
 from spikefactor.models.confirmatory.items import grouped, items_of, pattern_sample
 from spikefactor.models.observation import (
     LIKELIHOODS,
@@ -92,6 +93,11 @@ class Design(NamedTuple):
         return np.nonzero((self.directions == 0) & (self.cross_loadings > 0))
 
     @property
+    def correlated(self) -> np.ndarray:
+        """The positions of the factors that may correlate."""
+        return correlated_factors(self.directions)
+
+    @property
     def has_mean(self) -> bool:
         """Whether the features' means are parameters, and not held at the sample's."""
         is_free = reads_rows(self.sample, self.likelihood) and has_free_mean(self.sample)
@@ -164,6 +170,7 @@ class Design(NamedTuple):
 def design_of(
     data: Data,
     pattern: Key,
+    k: int | None,
     *,
     cross_loadings: float,
     groups: Any,
@@ -180,7 +187,7 @@ def design_of(
         raise DataError('A tolerance of 0 is exact invariance. Pass invariance="scalar".')
     if groups is None and (invariance is not None or tolerance != TOLERANCE):
         raise DataError("Invariance is between groups. Pass groups=, with a label for each row.")
-    sample, signs, notes = pattern_sample(data, pattern)
+    sample, signs, notes = pattern_sample(data, pattern, k)
     membership, parts, given = None, [sample], sample
     if groups is not None:
         look_up(LEVELS, invariance := invariance or "scalar", "level of invariance")
@@ -195,15 +202,8 @@ def design_of(
             "A pattern has its own prior on the loadings. For another, build the model on "
             "models.FactorNormal."
         )
-    directions = signs.to_numpy(float)
     # Given variances ask for priors that owe nothing to the data.
-    directions = item_directions(directions, parts) if priors.variances is None else directions
-    if len(against := signs.index[(directions != signs).any(axis=1)]):
-        text = (
-            f"These items run against the rest of their factor: {list_names(against)}. If they are "
-            "worded in reverse, put a minus before their names in the pattern."
-        )
-        notes.append(Note(Kind.ASSUMPTION, text, against))
+    directions, against = item_directions(signs, parts if priors.variances is None else [])
     return Design(
         sample=sample,
         given=given,
@@ -215,7 +215,7 @@ def design_of(
         sds=sds,
         likelihood=likelihood,
         parts=parts,
-        notes=(*sample.notes, *notes),
+        notes=(*sample.notes, *notes, *against),
         membership=membership,
         invariance=invariance,
         tolerance=float(tolerance),
@@ -228,17 +228,32 @@ def _prior_sd(name: str, value: Any) -> float:
     return float(value)
 
 
-def item_directions(signs: Array, parts: list[Sample]) -> Array:
+def latent_design(scores: Sample, signs: pd.DataFrame) -> Design:
+    """Return the Gaussian model of a pattern for the correlations of normal scores."""
+    ones, (directions, notes) = np.ones(len(signs)), item_directions(signs, [scores])
+    return Design(
+        scores, scores, signs, directions, 0.0, True, ones, ones, "gaussian", [scores], (*notes,)
+    )
+
+
+def item_directions(signs: pd.DataFrame, parts: list[Sample]) -> tuple[Array, list[Note]]:
     """Return the pattern's signs, reversed where an item clearly runs against its factor.
 
     A factor is read off the first principal axis of its items, and points as most of them do.
     """
+    directions = np.array(signs, float)
+    if not parts:
+        return directions, []
     root = np.vstack([root_of(part, standardize=True) * math.sqrt(part.dof) for part in parts])
     chance = 3 / math.sqrt(sum(part.dof for part in parts))
-    directions = signs.astype(float)
     for column in directions.T:
         items = np.flatnonzero(column)
         axis = np.linalg.svd(root[:, items] * column[items], full_matrices=False).Vh[0]
         axis *= np.sign(np.sign(axis).sum()) or np.sign(axis[0])
         column[items[axis < -chance]] *= -1
-    return directions
+    against = signs.index[(directions != signs).any(axis=1)]
+    text = (
+        f"These items run against the rest of their factor: {list_names(against)}. If they are "
+        "worded in reverse, put a minus before their names in the pattern."
+    )
+    return directions, [Note(Kind.ASSUMPTION, text, against)] * bool(len(against))

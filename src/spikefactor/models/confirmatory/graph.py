@@ -66,7 +66,7 @@ def _one_group(design: Design, raw: dict[str, Any], noise: Any) -> tuple[Any, ..
         return pm.Deterministic(name, value, dims=dimensions(*dims))
 
     loadings, signs = _loadings(design, raw), _reflections(design, raw)
-    correlation = _correlation("raw_correlation", len(design.signs.columns))
+    correlation = _correlation("raw_correlation", design)
     correlation = named(
         "factor_correlation", correlation * pt.outer(signs, signs), *BETWEEN_FACTORS
     )
@@ -98,7 +98,7 @@ def _groups(design: Design, raw: dict[str, Any], noise: Any) -> tuple[Any, ...]:
     signs = _reflections(design, raw)
     means = named("factor_mean", after_zero("raw_factor_mean") * signs, "factor")
     sds = named("factor_sd", pt.exp(after_zero("raw_log_factor_sd")), "factor")
-    correlations = pt.stack([_correlation(f"raw_correlation_{g}", k) for g in range(count)])
+    correlations = pt.stack([_correlation(f"raw_correlation_{g}", design) for g in range(count)])
     correlations *= signs[..., None, :] * signs[..., None]
     correlations = named("factor_correlation", correlations, *BETWEEN_FACTORS)
     mean = intercepts + (loadings * means[:, None]).sum(axis=-1)
@@ -122,9 +122,10 @@ def _loadings(design: Design, raw: dict[str, Any]) -> Any:
     return loadings * _reflections(design, raw)[..., None, :]
 
 
-def _correlation(name: str, k: int) -> Any:
-    if k == 1:
-        return pt.ones((1, 1))
-    root = pm.LKJCorr(name, n=k, eta=LKJ_ETA)
+def _correlation(name: str, design: Design) -> Any:
+    free, identity = design.correlated, pt.constant(np.eye(len(design.signs.columns)))
+    if len(free) == 1:
+        return identity
+    root = pm.LKJCorr(name, n=len(free), eta=LKJ_ETA)
     mend_transform_names()
-    return root @ root.T
+    return identity[free[:, None], free].set(root @ root.T)

@@ -7,6 +7,10 @@ import pandas as pd
 
 from spikefactor.errors import DataError, list_names
 from spikefactor.factor.key import Key, key_signs
+from spikefactor.models.confirmatory.identification import (
+    bifactor_notes,
+    require_identified_pattern,
+)
 from spikefactor.notes import Kind, Note
 from spikefactor.sample import Data, Sample, as_sample, pivots_of, with_estimator
 from spikefactor.sample.columns.frames import as_frame, column_names, is_lazy
@@ -17,35 +21,25 @@ from spikefactor.sample.preparation import beside
 FEWEST_IN_GROUP = 10
 
 
-def pattern_sample(data: Data, pattern: Key) -> tuple[Sample, pd.DataFrame, list[Note]]:
+def pattern_sample(
+    data: Data, pattern: Key, k: int | None = None
+) -> tuple[Sample, pd.DataFrame, list[Note]]:
     """Return the sample of the pattern's items, their signs, and a note on other columns."""
     data = Sample.from_rows(data) if is_lazy(data) else data
     names = data.features if isinstance(data, Sample) else column_names(as_frame(data))
     signs = key_signs(pattern, names, pivots_of(data) if isinstance(data, Sample) else ())
+    if k not in (None, signs.shape[1]):
+        raise DataError(f"k is {k!r}, and the pattern has {signs.shape[1]} factors. Leave out k.")
     is_used = signs.any(axis=1)
     items, others = list(signs.index[is_used]), list(signs.index[~is_used])
-    _require_identified(signs[is_used])
+    require_identified_pattern(signs[is_used])
     data = items_of(data, items)
     if lost := [name for name in items if name not in data.features]:
         reasons = " ".join(note for note in data.notes if set(note.names) & set(lost))
         raise DataError(f"The pattern cannot use {list_names(lost)}. {reasons} Leave them out.")
     note = Note(Kind.COLUMNS_LEFT_OUT, f"In no factor, so left out: {list_names(others)}.", others)
-    return as_sample(data), signs.loc[list(data.features)], [note] * bool(others) + _nested(signs)
-
-
-def _nested(signs: pd.DataFrame) -> list[Note]:
-    """Say so if a factor has all the items of another, as a general one does."""
-    free = (signs != 0).astype(int)
-    is_within = (free.T @ (1 - free) == 0) & ~np.eye(free.shape[1], dtype=bool)
-    if not len(inner := signs.columns[is_within.any(axis=1)]):
-        return []
-    text = (
-        f"{list_names(signs.columns[is_within.any()])} has all the items of {list_names(inner)}. "
-        "The factors may correlate, so only the priors tell their loadings apart, and the chains "
-        "mix slowly. A bifactor model holds them uncorrelated: build it on models.FactorNormal, or "
-        'use fit_factors with rotation="bifactor".'
-    )
-    return [Note(Kind.ASSUMPTION, text, inner)]
+    notes = [note] * bool(others) + bifactor_notes(signs)
+    return as_sample(data), signs.loc[list(data.features)], notes
 
 
 def items_of(data: Data, items: list[str]) -> Sample:
@@ -53,24 +47,6 @@ def items_of(data: Data, items: list[str]) -> Sample:
     if not isinstance(data, Sample):
         return Sample.from_rows(data, columns=items)
     return data if list(data.features) == items else data.select(items)
-
-
-def _require_identified(signs: pd.DataFrame) -> None:
-    """Refuse the patterns whose parameters no data could settle."""
-    (p, k), free = signs.shape, signs != 0
-    if len(single := signs.columns[free.sum() < 2]):
-        raise DataError(
-            f"With one item, {list_names(single)} cannot be told from that item's noise. Give each "
-            "factor at least two items."
-        )
-    if len(twins := signs.columns[free.T.duplicated(keep=False)]):
-        raise DataError(f"The factors {list_names(twins)} have the same items. Keep one of them.")
-    parameters, moments = int(free.sum().sum()) + p + k * (k - 1) // 2, p * (p + 1) // 2
-    if parameters > moments:
-        raise DataError(
-            f"The pattern has {parameters} parameters for {moments} variances and covariances. "
-            "Add items, or list fewer loadings."
-        )
 
 
 def grouped(sample: Sample, data: Data, groups: Any) -> tuple[Sample, pd.Categorical, list[Note]]:

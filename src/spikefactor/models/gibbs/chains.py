@@ -9,6 +9,7 @@ from threading import Event, Lock
 import numpy as np
 import pymc as pm
 
+from spikefactor.models.confirmatory.identification import correlated_factors
 from spikefactor.models.gibbs.conjugate import Prior, State
 from spikefactor.models.priors import LOADING_DF
 from spikefactor.models.settings import datum
@@ -40,7 +41,10 @@ def prior_of(model: pm.Model, free: np.ndarray | None = None) -> Prior:
     scales, k = datum(model, "loading_scales"), len(model.coords["factor"])
     precisions = np.tile(scales**-2, (k, 1)) * (1 if free is None else free.T)
     rate = np.full(len(scales), datum(model, "noise_rate"))
-    return Prior(precisions, free is None, LOADING_DF + k - 1, datum(model, "noise_shape"), rate)
+    correlated, blocks = np.arange(k) if free is None else correlated_factors(free), np.eye(k)
+    blocks[np.ix_(correlated, correlated)] = 1
+    dof = LOADING_DF + len(correlated) - 1
+    return Prior(precisions, free is None, dof, datum(model, "noise_shape"), rate, blocks)
 
 
 def run_chains(

@@ -36,13 +36,17 @@ class Products(NamedTuple):
 
 
 class Prior(NamedTuple):
-    """The k x p precisions of L, zero where L is; whether none is zero; ν; and the prior of u."""
+    """The k x p precisions of L, zero where L is; whether none is zero; ν; and the prior of u.
+
+    `blocks` is one where two factors may correlate, and zero elsewhere. Each block of W is Wishart.
+    """
 
     precisions: Array
     is_exploratory: bool
     wishart_dof: float
     noise_shape: float
     noise_rate: Array
+    blocks: Array
 
 
 class State(NamedTuple):
@@ -68,8 +72,9 @@ def conjugate_steps(
             _rescale_factors(state, prior, rng)
         if k:
             gram, cross = _score_products(state, products, prior.is_exploratory, rng)
-            drawn = _wishart_factor(gram + np.eye(k), prior.wishart_dof + products.dof, rng)
-            _assign(state.precision, drawn @ drawn.T)
+            scatter = gram * prior.blocks + np.eye(k)
+            drawn = _wishart_factor(scatter, prior.wishart_dof + products.dof, rng)
+            _assign(state.precision, (drawn @ drawn.T) * prior.blocks)
         _draw_loadings(state, prior, gram, cross, products.coverage, rng)
         _draw_noise(state, prior, gram, cross, products, rng)
     return gram, cross

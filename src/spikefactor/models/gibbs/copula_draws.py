@@ -7,6 +7,7 @@ import numpy as np
 import pymc as pm
 from scipy.special import ndtri
 
+from spikefactor.models.confirmatory.identification import correlated_factors
 from spikefactor.models.gibbs.chains import initial_state, prior_of, run_chains
 from spikefactor.models.gibbs.conjugate import State, orthogonal_loadings
 from spikefactor.models.gibbs.latent import LatentChain, sweep_seconds
@@ -50,6 +51,7 @@ def _draw(
 ) -> dict[str, Array]:
     cells, origins = _cells(model)
     prior = prior_of(model, None if directions is None else directions != 0)
+    correlated = np.zeros(0, int) if directions is None else correlated_factors(directions)
 
     def chain(rng: np.random.Generator) -> Iterator[dict[str, Array]]:
         latent = LatentChain(cells, prior, initial_state(start, prior, rng), rng)
@@ -58,7 +60,7 @@ def _draw(
                 latent.sweep()
             slopes = latent.slopes.copy()
             slopes[:, 0] += origins
-            named = _variables(latent.state, directions) | {"raw_slopes": slopes}
+            named = _variables(latent.state, directions, correlated) | {"raw_slopes": slopes}
             yield named | latent.unshrunk(standardize=True)
 
     return run_chains(chain, chains, draws, tune, rng)
@@ -80,7 +82,7 @@ def _cells(model: pm.Model) -> tuple[Cells, Array]:
     return Cells(low, high, middle, weights, datum(model, "design").T, floored, pinned), origins
 
 
-def _variables(state: State, directions: Array | None) -> dict[str, Array]:
+def _variables(state: State, directions: Array | None, correlated: np.ndarray) -> dict[str, Array]:
     """Return the graph's free variables, and the parameters of latent features of variance one."""
     raw, loadings = state.loadings.T, orthogonal_loadings(state)
     variances = state.noise + np.vecdot(loadings, loadings)
@@ -98,5 +100,6 @@ def _variables(state: State, directions: Array | None) -> dict[str, Array]:
         "loadings": raw * lengths / np.sqrt(variances)[:, None],
         "factor_correlation": covariance / np.outer(lengths, lengths),
         "free_loadings": raw[directions != 0],
-        "raw_precision": state.precision,
+        "raw_precision": state.precision[np.ix_(correlated, correlated)],
+        "raw_group_precisions": np.delete(state.precision.diagonal(), correlated),
     }

@@ -15,6 +15,7 @@ from spikefactor.numerics.arrays import Array
 from spikefactor.posterior.chains.bridge import Evidence
 from spikefactor.posterior.chains.modes import mix, total_evidence
 from spikefactor.posterior.chains.sampler import Chains, Sampler
+from spikefactor.posterior.confirmatory.factor_signs import with_steady_signs
 from spikefactor.posterior.cost import Effort
 from spikefactor.posterior.diagnostics import LENIENT_RHAT, SMALLEST_ESS, Health, diagnose
 from spikefactor.posterior.draws import Draws
@@ -111,6 +112,8 @@ def run_sampler(
     kept: list[Chains] = []
     for repeats in range(len(CAREFUL_ACCEPTANCE) + 1):
         modes = _following(kept, sampler.run(effort, rng, progressbar=progressbar))
+        if sampler.has_pattern:
+            modes = [it._replace(variables=with_steady_signs(it.variables)) for it in modes]
         length, care = modes[0].variables.sizes["draw"], effort.target_accept
         health = _worst([_health(sampler, each) for each in modes])
         ample = 0 if sampler.own else min(AMPLE_ESS, AMPLE_SHARE * effort.chains * length)

@@ -29,10 +29,10 @@ def total_evidence(modes: Sequence[Chains], rng: np.random.Generator) -> Evidenc
 def _mass(chains: Chains, rng: np.random.Generator) -> Evidence:
     """Return a mode's mass: by a bridge, or else as its mean log-density plus its entropy.
 
-    Gibbs chains have no density at hand, so theirs is the estimate at their start.
+    Gibbs chains have no density at hand, so they bring an estimate of their own.
     """
     if chains.start:
-        return Evidence(chains.start.log_mass, np.nan)
+        return Evidence(chains.mass, np.nan)
     density, points = chains.target, chains.points
     assert density is not None
     assert points is not None

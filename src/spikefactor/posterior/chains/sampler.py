@@ -1,5 +1,6 @@
 """Draw chains from a model: by its own sampler, straight from the kernels, or compiled."""
 
+from collections.abc import Sized
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,9 +11,10 @@ from spikefactor.errors import DataError, list_names
 from spikefactor.factor.labels import factor_names
 from spikefactor.models.gibbs.latent import MOST_FEATURES_REDUCED
 from spikefactor.models.settings import UNSHRUNK, is_unchanged, read_settings
-from spikefactor.models.starts import Start
+from spikefactor.models.starts import NEGLIGIBLE, Start
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.threads import blas_threads_for
+from spikefactor.posterior.chains.copula_modes import copula_mass, pattern_starts
 from spikefactor.posterior.chains.surrogate import Surrogate
 from spikefactor.posterior.chains.target_chains import FarFromNormalError, draw_chains
 from spikefactor.posterior.cost import DEEPEST_BUILT_IN, Effort, size_of
@@ -37,12 +39,15 @@ LONGER_TUNING = 2
 LENGTHS, AMPLE_SECONDS = ((4, 1000), (2, 1000), (2, 500)), 20.0
 # NUTS is no more than a random walk unless it may double a path this often.
 SHALLOWEST = 3
+# These Gibbs draws, and one more for each factor, tell a mode with no mass from one with some.
+PILOT = Effort(draws=30, tune=20, chains=1)
 
 
 class Chains(NamedTuple):
     """A model's variables, their draws of Σ, and the sampler's statistics.
 
-    There are also the flat points and their target, or else the start of the model's own sampler.
+    There are also the flat points and their target, or else the start of the model's own sampler
+    and the log `mass` of its mode.
     """
 
     variables: xr.Dataset
@@ -51,6 +56,7 @@ class Chains(NamedTuple):
     points: Array | None = None
     target: Target | None = None
     start: Start | None = None
+    mass: float = 0.0
 
 
 class _Mode(NamedTuple):
@@ -70,7 +76,8 @@ class Sampler:
     """A model that is ready to sample. Only one that was changed or built by hand is compiled.
 
     `nuts` passes over a sampler that the model brings. `graph` is None where the model is as it
-    was built, and otherwise `symmetries` says what may be done to each set of its factors.
+    was built, and otherwise `symmetries` says what may be done to each set of its factors. It
+    `has_pattern` if it is as it was built with one.
     """
 
     def __init__(self, model: pm.Model, *, nuts: bool = False) -> None:
@@ -83,6 +90,7 @@ class Sampler:
         unchanged, own = is_unchanged(model), None if nuts else self.settings.sampler
         self.own = own if own and (unchanged or own.takes_changes) else None
         self._fallback = self.settings.fallback if unchanged and not (nuts or own) else None
+        self.has_pattern = unchanged and bool(self.settings.design or self.settings.latent_design)
         self.graph: ModelGraph | None = None
         self.symmetries: list[Symmetry] = []
         self._modes: list[_Mode] = []
@@ -155,7 +163,9 @@ class Sampler:
         return next((effort._replace(maxdepth=it) for it in fitting), None)
 
     def _runs(self) -> int:
-        return len(self._modes or self.settings.starts) or 1
+        starts = self.settings.starts
+        likely = [it for it in starts if it.log_mass > starts[0].log_mass - 2 * NEGLIGIBLE]
+        return len(self._modes or likely) or 1
 
     def run(self, effort: Effort, rng: np.random.Generator, *, progressbar: bool) -> list[Chains]:
         """Draw a set of chains in each mode that the chains of the others do not reach."""
@@ -193,7 +203,10 @@ class Sampler:
 
     def _find_modes(self, rng: np.random.Generator) -> list[_Mode]:
         if self.own:
-            modes = [_Mode(None, None, it.noise_shares, it) for it in self.settings.starts]
+            design = self.settings.latent_design
+            own = pattern_starts(design) if design else [*self.settings.starts]
+            own = self._after_pilots(own, rng) if self._weighs(own) else own
+            modes = [_Mode(None, None, it.noise_shares, it) for it in own]
             return modes or [_Mode(None, None, np.zeros(self.size.p))]
         if self.graph is None:
             return self._built_in_modes()
@@ -207,6 +220,23 @@ class Sampler:
                 modes.append(_Mode(target, centre, draws.standardized().uniquenesses[0]))
             modes = modes or [_Mode(target, None, np.zeros(self.size.p))]
         return modes
+
+    def _weighs(self, rivals: Sized) -> bool:
+        """Say whether there are several modes whose masses only their draws can give."""
+        return self.settings.kind == "copula" and len(rivals) > 1
+
+    def _after_pilots(self, starts: list[Start], rng: np.random.Generator) -> list[Start]:
+        """Keep the starts where a short chain stays and finds some mass, the most first."""
+        effort = PILOT._replace(draws=PILOT.draws + self.size.k)
+        pilots = [self._run_own(start, effort, rng, weighs=True) for start in starts]
+        shares, masses = np.array([it.noise_shares for it in starts]), [it.mass for it in pilots]
+        best, *others = np.argsort(np.negative(masses))
+        return [starts[best]] + [
+            starts[at]
+            for at in others
+            if masses[at] > masses[best] - 2 * NEGLIGIBLE
+            and _visits(pilots[at].draws, shares).argmax() == at
+        ]
 
     def _starts_of(self, symmetry: Symmetry) -> tuple[str, list[Start]] | None:
         """Return the variable that fixes a structure's rotation, with the optima of its values."""
@@ -224,7 +254,7 @@ class Sampler:
 
     def _run(self, mode: _Mode, effort: Effort, rng: np.random.Generator, progress: bool) -> Chains:
         if (target := mode.target) is None:
-            return self._run_own(mode.start, effort, rng)
+            return self._run_own(mode.start, effort, rng, weighs=self._weighs(self._modes))
         is_slow = self.size.gradient_seconds() > PARALLEL_FROM_SECONDS * self.size.groups
         progress = progress and self.size.seconds(effort) > PROGRESS_FROM_SECONDS
         has_fallback = bool(self._fallback) or isinstance(target, RidgeTarget)
@@ -239,7 +269,9 @@ class Sampler:
         draws = self._draws(arrays) if self.graph else Draws.of(first_group, self.size.p)
         return Chains(variables, draws, statistics, points, target)
 
-    def _run_own(self, start: Start | None, effort: Effort, rng: np.random.Generator) -> Chains:
+    def _run_own(
+        self, start: Start | None, effort: Effort, rng: np.random.Generator, *, weighs: bool
+    ) -> Chains:
         assert self.own is not None
         empty = xr.Dataset(coords={"chain": range(effort.chains), "draw": range(effort.draws)})
         arrays = self.own.draw(self.model, start, rng=rng, **effort.lengths)
@@ -247,7 +279,9 @@ class Sampler:
         for name, own in UNSHRUNK.items():
             if own in arrays:
                 variables[own] = variables[name].dims, arrays[own].reshape(variables[name].shape)
-        return Chains(variables, Draws.of(variables, self.size.p), empty, start=start)
+        draws, mass = Draws.of(variables, self.size.p), start.log_mass if start else 0.0
+        mass = copula_mass(self.model, variables, draws) if weighs else mass
+        return Chains(variables, draws, empty, start=start, mass=mass)
 
     def labelled(self, arrays: Variables, like: xr.Dataset) -> xr.Dataset:
         """Label the model's variables, whose first axis is that of all of `like`'s draws."""

@@ -137,6 +137,8 @@ class ConfirmatoryFit(Result):
         """Return each table that has rows, by name, with its caption."""
         correlations, k = self._table("factor_correlation"), self.signs.shape[1]
         above = np.resize(np.triu(np.ones((k, k), bool), 1), len(correlations))
+        # A bifactor pattern fixes some at zero.
+        above &= correlations["sd"].to_numpy() > 0
         tables = {
             "loadings": ("The loadings.", self.to_pandas()),
             "factor_correlations": (
@@ -203,9 +205,9 @@ def confirmatory_fit(posterior: xr.DataTree, *, ci_prob: float | None = None) ->
     """
     if "pattern" not in getattr(posterior, "children", ()):
         raise DataError(
-            "Pass the posterior of a model that models.factor built with pattern=, and whose data "
-            "and parameters pm.observe and pm.do have left as they were. Any other has no fit "
-            "indices: use ArviZ's summary and check_model."
+            "Pass the posterior of a model that was built with pattern=, and whose parameters "
+            "pm.do has left free. For other rows that are weighted, clustered or a matrix, build "
+            "the model anew from them. Read any other posterior by az.summary and check_model."
         )
 
     def summary(draws: xr.Dataset) -> xr.Dataset:

@@ -103,7 +103,7 @@ def _free(design: Design) -> Iterator[Slot]:
         yield from (Slot(INTERCEPT, j, 0, g) for j in range(p))
     for g in each:
         yield from (Slot(PAIR, j, j, g) for j in range(p))
-        yield from (Slot("covariance", a, b, g) for a, b in combinations(range(k), 2))
+        yield from (Slot("covariance", a, b, g) for a, b in combinations(design.correlated, 2))
         yield from (Slot("covariance", a, a, g) for a in range(k) if g and level.equal_loadings)
         yield from (Slot("mean", a, 0, g) for a in range(k) if g and level.equal_intercepts)
 

@@ -2,7 +2,8 @@
 
 ArviZ expects an importance weight for every cell and draw, and fails on any multivariate
 likelihood. Its setting `stats.module` takes another backend. This one gives each cell its row's
-weights, at the draws that have predictions, and leaves every other calculation as it is.
+weights, at the draws that have predictions. ArviZ also fails on a row with no observed value, which
+here counts for nothing. Every other calculation is left as it is.
 """
 
 from typing import Any
@@ -12,16 +13,35 @@ import xarray as xr
 from arviz_base import rcParams
 from arviz_stats.base import array_stats
 from arviz_stats.base.dataarray import BaseDataArray
+from arviz_stats.validate import validate_dims
 from scipy.special import logsumexp
 
 from spikefactor.numerics.arrays import DEFAULT_SEED
 
 # With fewer predictions of a cell than this, the steps between its ranks would show.
 FEW_PREDICTIONS = 1000
+# An empty row's log-density is zero to within this.
+ROUNDING = 1e-12
 
 
 class _ByRow(BaseDataArray):
     array_stats = array_stats
+
+    def psislw(self, da: Any, r_eff: Any = 1, dim: Any = None) -> Any:
+        """Smooth the weights. Leaving out an empty row changes nothing, so its own are equal."""
+        dims = validate_dims(dim)
+        if not (is_empty := (da == 0).all(dims)).any():
+            return super().psislw(da, r_eff, dim)
+        # Any values that vary will do in their place.
+        varied = da.where(~is_empty, np.random.default_rng(DEFAULT_SEED).random(da.shape))
+        weights, shapes = super().psislw(varied, r_eff, dim)
+        equal = -np.log(da.size / is_empty.size)
+        return weights.where(~is_empty, equal), shapes.where(~is_empty, 0)
+
+    def loo_summary(self, da: Any, p_loo_i: Any) -> Any:
+        """Add up the rows but the empty ones, whose zeros would inflate the standard error."""
+        is_seen = np.abs(da.values) > ROUNDING
+        return self.array_class.loo_summary(da.values[is_seen], p_loo_i.values[is_seen])
 
     def _of_cells(self, da: xr.DataArray, options: dict[str, Any]) -> dict[str, Any]:
         """Replace the rows' log-ratios or log-weights by the log-weights of the cells."""

@@ -6,8 +6,9 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from spikefactor.errors import list_names
+from spikefactor.errors import DataError, list_names
 from spikefactor.factor.labels import BETWEEN_FACTORS, PATTERN, factor_names
+from spikefactor.models.column_order import is_reordered, require_first_order
 from spikefactor.models.distributions import (
     FactorNormalRV,
     factor_variables,
@@ -19,6 +20,7 @@ from spikefactor.notes import Kind, Note
 from spikefactor.numerics.student_t import LOWEST_DF
 from spikefactor.posterior.chains.sampler import Sampler, flat_variables
 from spikefactor.posterior.rows.row_distribution import RowDistribution, thinned
+from spikefactor.sample import Sample
 
 # A feature's mean is off if it misses by this share of its sd, and by this many standard errors.
 OFF_SHARE, OFF_ERRORS = 0.25, 5.0
@@ -40,9 +42,26 @@ def _observed(sampler: Sampler) -> list[tuple[Any, Any]]:
     return [(it, table) for it, table in tables if table.ndim == parameters_of(it)[0].ndim == 2]
 
 
-def _features(sampler: Sampler, variable: Any, p: int) -> list[Any]:
+def require_column_order(model: pm.Model, sample: Sample | None) -> None:
+    """Refuse observed columns that are in another order than their labels, where that shows.
+
+    It does by the names of a `sample` of the same rows, or beside the rows that came first.
+    """
+    for variable, tensor in observed_tables(model):
+        table = np.atleast_2d(known_value(tensor))
+        labels = _features(model, variable, table.shape[-1])
+        require_first_order(variable, table, labels)
+        if sample and sample.rows is not None and is_reordered(sample.features, labels):
+            seen = table[np.isfinite(table).any(axis=-1)]
+            if np.array_equal(seen, sample.rows, equal_nan=True):
+                raise DataError(
+                    f"The observed {variable.name} have their columns in the order of data, and "
+                    "the model's labels are in another. Put the columns in the labels' order."
+                )
+
+
+def _features(model: pm.Model, variable: Any, p: int) -> list[Any]:
     """Return the names of a table's columns: its dimension's, its own, or the loadings'."""
-    model = sampler.model
     dimension = (model.named_vars_to_dims.get(variable.name) or [None])[-1]
     own = getattr(model.rvs_to_values[variable].tag, "columns", None)
     of_loadings = (model.named_vars_to_dims.get("loadings") or ["feature"])[0]
@@ -83,7 +102,7 @@ def own_distribution(sampler: Sampler, posterior: xr.Dataset) -> dict[str, xr.Da
             name: (("kept_draw", *dims), values)
             for name, dims, values in zip(RowDistribution._fields, FIELD_DIMS, arrays, strict=True)
         },
-        {"feature": _features(sampler, variable, p), "factor": list(factors)},
+        {"feature": _features(sampler.model, variable, p), "factor": list(factors)},
     )
     plain = xr.Dataset(
         {"location": ("feature", np.zeros(p)), "scale": ("feature", np.ones(p))},
@@ -105,7 +124,7 @@ def notes_on_means(sampler: Sampler, posterior: xr.Dataset) -> list[Note]:
         errors = np.ma.masked_invalid(known_value(table) - mean)
         limits = np.maximum(OFF_SHARE, OFF_ERRORS / np.sqrt(errors.count(axis=0).clip(1)))
         is_off = np.ma.filled(np.abs(errors.mean(axis=0)) > limits * errors.std(axis=0), False)
-        if names := np.array(_features(sampler, variable, len(is_off)))[is_off].tolist():
+        if names := np.array(_features(sampler.model, variable, len(is_off)))[is_off].tolist():
             text = (
                 f"The model holds the mean of {variable.name} far from the observed one in "
                 f"{list_names(names)}, so the loadings describe that distance too. Centre the "

@@ -1,8 +1,9 @@
 """The log-posterior of a Gaussian confirmatory model as it was built, with no graph to compile.
 
 The likelihood is the kernel behind `FactorNormal`. A correlation matrix is CCᵀ, where row i of C
-is (yᵢ, 1) divided by its length sᵢ, and LKJ(η) has the density Π sᵢ^−(k + 2η − 1) in the y.
-The coordinates are asinh y, which for two factors is Fisher's z, and is nearly normal.
+is (yᵢ, 1) divided by its length sᵢ, and LKJ(η) has the density Π sᵢ^−(k + 2η − 1) in the y,
+for the k factors that may correlate. The coordinates are asinh y, which for two factors is Fisher's
+z, and is nearly normal.
 """
 
 from collections.abc import Callable
@@ -51,11 +52,12 @@ class ConfirmatoryTarget(Target):
             for at in (0, 1)
         )
         self._mean, self._precision = means, sds**-2.0
-        self._shapes |= {"noise": [self._count, p], "y": [self._count, k * (k - 1) // 2]}
+        self._correlated = design.correlated
+        self._below: Any = self._correlated[np.array(np.tril_indices(len(self._correlated), -1))]
+        self._shapes |= {"noise": [self._count, p], "y": [self._count, len(self._below[0])]}
         ends = np.cumsum([0, *(np.prod(shape) for shape in self._shapes.values())])
         self._spans = {name: slice(*ends[at : at + 2]) for at, name in enumerate(self._shapes)}
         self._listed, self._crossed = design.listed, design.crossed
-        self._below: Any = np.tril_indices(k, -1)
         units = NOISE_SHARE * design.sds**2 / START**2
         self._gammas = units, np.full(p, NOISE_SHAPE), design.noise_rate
         pointing = design.directions[self._listed] / design.sds[self._listed[0]]
@@ -77,11 +79,11 @@ class ConfirmatoryTarget(Target):
             places = self._split(np.arange(self.size)).values()
             self.blocks = np.hstack([it[1 - self._count :] for it in places if it.ndim == 2])
 
-    def modes(self) -> list[tuple[Array, Array]]:
-        """Return a start in each mode that may hold some mass, with the noise's shares there."""
+    def modes(self, margin: float = NEGLIGIBLE) -> list[tuple[Array, Array]]:
+        """Return a start in each mode within `margin` of the highest, with the noise's shares."""
         design, found = self.design, list[tuple[Array, Array]]()
         root = root_of(design.sample, standardize=True)
-        rivals = rival_loadings(root, design.directions, design.sample.dof)
+        rivals = rival_loadings(root, design.directions, design.sample.dof, margin)
         starts = np.zeros((len(rivals) + 1, self.size))
         if not rivals:
             return [(starts[0], np.zeros(len(design.sds)))]
@@ -94,7 +96,7 @@ class ConfirmatoryTarget(Target):
         shares = self._noise(raw)[0][:, 0] / design.sds**2
         for at in np.argsort(-heights):
             is_new = all(np.abs(shares[at] - other).max() > DISTINCT for _, other in found)
-            if is_new and heights[at] > heights.max() - NEGLIGIBLE:
+            if is_new and heights[at] > heights.max() - margin:
                 found.append((optima[at], shares[at]))
         return found
 
@@ -161,7 +163,8 @@ class ConfirmatoryTarget(Target):
         by_loadings = by_common @ scaled.mT + by_mu[..., None] * means[..., None, :]
         by_scaled = loadings.mT @ by_common
         along, listed = np.vecdot(by_scaled, scaled), by_loadings[..., *self._listed]
-        diagonal, power = roots.diagonal(axis1=-2, axis2=-1), roots.shape[-1] + 2 * LKJ_ETA - 1
+        diagonal = roots.diagonal(axis1=-2, axis2=-1)
+        power = len(self._correlated) + 2 * LKJ_ETA - 1
         by_roots, y = by_scaled * sds[..., None], raw["y"]
         by_group = {
             "raw_loadings": listed,
@@ -211,6 +214,7 @@ class ConfirmatoryTarget(Target):
         correlation = roots @ roots.mT * signs[..., None, :] * signs[..., None]
         named = {"loadings": loadings, "uniquenesses": noise, "factor_correlation": correlation}
         named |= {"noise": noise}
+        roots = roots[..., self._correlated[:, None], self._correlated]
         if self.design.invariance:
             named |= {"intercepts": intercepts, "factor_mean": means, "factor_sd": sds}
             named |= {f"raw_correlation_{g}": roots[:, g] for g in range(self._count)}

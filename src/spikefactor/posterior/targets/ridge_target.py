@@ -20,6 +20,7 @@ import numpy as np
 import pymc as pm
 
 from spikefactor.models.confirmatory.design import Design
+from spikefactor.models.starts import NEGLIGIBLE
 from spikefactor.numerics.arrays import Array
 from spikefactor.posterior.targets.confirmatory_target import ConfirmatoryTarget
 
@@ -35,7 +36,7 @@ def confirmatory_target(design: Design, model: pm.Model) -> ConfirmatoryTarget:
     has_ridge = len(design.crossed[0]) and not design.level.equal_loadings
     if not has_ridge or design.cross_loadings * precision < THIN:
         return plain
-    mode = (plain.completed() or plain).climb(np.zeros(plain.size))
+    mode = (plain.completed() or plain).climb(plain.modes()[0][0])
     straight = RidgeTarget(design, model, mode)
     weakest = np.linalg.svdvals(straight.reference / design.sds[:, None]).min()
     return straight if min(weakest, weakest**2) * precision > SETTLED else plain
@@ -59,7 +60,7 @@ class RidgeTarget(ConfirmatoryTarget):
         self._centre[self._cells], self._left = self.reference, np.linalg.pinv(self.reference)
         self._powers = np.arange(k)[::-1]
 
-    def modes(self) -> list[tuple[Array, Array]]:
+    def modes(self, margin: float = NEGLIGIBLE) -> list[tuple[Array, Array]]:
         """Return the origin alone, since every loading is free."""
         return [(np.zeros(self.size), np.zeros(len(self.design.sds)))]
 
