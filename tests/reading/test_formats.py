@@ -143,6 +143,40 @@ def test_an_h5ad_file_gives_its_matrix_and_annotations(tmp_path, storage):
 NESTED = VALUES.assign(raw=[b"\xff\x00"] * 40, tags=[[n, 2] for n in range(40)], id=[{"a": 1}] * 40)
 
 
+def test_codes_that_are_labelled_as_no_answer_are_missing(tmp_path):
+    answers = pd.DataFrame(RNG.integers(1, 7, (200, 2)), columns=["beyond", "inner"])
+    ends = {1: "Never", 5: "Always"}
+    labels = {"beyond": ends | {6: "Don't know"}, "inner": ends | {3: "Don't know"}}
+    pyreadstat.write_sav(answers, tmp_path / "a.sav", variable_value_labels=labels)
+    known = answers.assign(beyond=answers.beyond.mask(answers.beyond == 6))
+    assert_allclose(read_data(tmp_path / "a.sav").rows, known)
+    assert_allclose(read_data(tmp_path / "a.sav", screen=False).rows, answers)
+
+
+def test_statistics_beside_a_table_are_no_columns_but_a_spacer_parts_nothing(read):
+    beside = VALUES.agg(["mean", "std"]).T.reset_index(names="N")
+    text = VALUES.assign(**{"": None}).join(beside).to_csv(index=False)
+    assert_allclose(read(text).rows, VALUES)
+    assert read(text, screen=False).n_features == 8
+    spaced = VALUES.iloc[:, :3].assign(**{"": None}).join(VALUES.iloc[:, 3:])
+    assert_allclose(read(spaced.to_csv(index=False)).rows, VALUES)
+
+
+def test_counts_with_genes_in_rows_are_not_taken_for_observations(read):
+    means = RNG.lognormal(4, 1.5, (1200, 1)) * RNG.lognormal(0, 0.3, (1200, 8))
+    counts = pd.DataFrame(RNG.poisson(means)).add_prefix("S").add_prefix("G", axis=0)
+    with pytest.raises(DataError, match="transpose=True"):
+        read(counts.to_csv())
+    assert read(counts.to_csv(), transpose=True).transform == "counts"
+    assert read(counts.to_csv(), transpose=False).n_obs == 1200
+    assert read((counts * 3 ** np.arange(8)).to_csv()).n_obs == 1200
+
+
+def test_a_series_matrix_that_lost_its_markers(read):
+    text = "!Sample_title" + "\tx" * 12 + "\n" + GENES.to_csv(sep="\t", index_label="ID_REF")
+    assert_allclose(read(text).rows, GENES.T)
+
+
 def test_binary_list_and_struct_columns_are_left_out(tmp_path):
     NESTED[["tags", "raw", *VALUES, "id"]].to_parquet(tmp_path / "part.parquet")
     for path in (tmp_path / "part.parquet", tmp_path):

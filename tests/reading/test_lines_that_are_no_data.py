@@ -350,6 +350,13 @@ def test_rows_that_are_alike_stay_one_table(read, row, between):
     assert_array_equal(read(text).rows, ITEMS)
 
 
+def test_a_sorted_column_joins_parts_of_unlike_size(read):
+    sizes = RNG.lognormal(0, 2, (120, 1)) * RNG.lognormal(0, 0.2, (120, 6))
+    table = pd.DataFrame(sizes).round(4).add_prefix("x").sort_values("x3")
+    text = table[:60].to_csv(index=False) + "\n" + without_header(table[60:], index=False)
+    assert_allclose(read(text).rows, table)
+
+
 def test_a_panel_and_a_series_with_holidays_are_one_table(read):
     firms = {"a": MONTHLY[:80], "b": MONTHLY[60:], "c": MONTHLY}
     panel = pd.concat([table.assign(firm=firm) for firm, table in firms.items()])

@@ -454,3 +454,29 @@ def test_none_is_missing_beside_never_and_in_a_first_row_of_numbers(read):
     for words in (["Never", "Rarely", "Often", "Always"], ["1", "2", "3", "4"]):
         text = pd.DataFrame(np.array(["None", *words])[codes]).add_prefix("q").to_csv(index=False)
         assert_array_equal(read(text).rows, np.where(codes, codes, np.nan))
+
+
+def test_codes_that_are_followed_by_their_text_are_still_metadata(read):
+    metadata = {
+        "lastpage. Last page": some(1, 2, 3),
+        "seed. Seed": RNG.integers(10**6, 10**7, N),
+        "interviewtime. Total time": RNG.uniform(100, 900, N).round(2),
+        "groupTime7. Group time: A": RNG.uniform(10, 300, N).round(2),
+    }
+    assert_array_equal(read(ITEMS.assign(**metadata).to_csv(index=False)).rows, ITEMS)
+
+
+def test_a_form_status_may_be_missing(read):
+    table = ITEMS.assign(mood_complete=some("2", "0", "-"))
+    assert_array_equal(read(table.to_csv(index=False)).rows, ITEMS)
+
+
+def test_an_empty_line_among_the_lines_of_a_header(read):
+    names, *rows = ITEMS.to_csv(index=False).splitlines()
+    texts, tags = (",".join(form % j for j in range(12)) for form in ("Ask %d", '{"ImportId":%d}'))
+    assert read("\n".join([names, texts, "", tags, *rows])).features == tuple(ITEMS)
+
+
+def test_an_end_of_a_scale_may_take_in_its_neighbour(read):
+    steps = ["Never or very rarely", "Rarely", "Sometimes", "Often", "Very often or always"]
+    assert_array_equal(read(worded([f"{s} true" for s in steps]).to_csv(index=False)).rows, ITEMS)

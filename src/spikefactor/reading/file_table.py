@@ -26,7 +26,7 @@ TYPED_READERS: dict[str, Callable[[bytes, Request], Sheet]] = {
     **dict.fromkeys([".parquet", ".pq", ".parq"], typed_tables.read_parquet),
     **dict.fromkeys([".npy", ".npz"], typed_tables.read_numpy),
     **dict.fromkeys([".sav", ".zsav", ".dta"], spss_and_stata.read_labelled),
-    ".feather": typed_tables.read_feather,
+    **dict.fromkeys([".feather", ".arrow"], typed_tables.read_feather),
 }
 
 

@@ -13,7 +13,7 @@ from spikefactor.errors import DataError, list_names, look_up
 from spikefactor.notes import Kind, Note
 from spikefactor.reading.file_table import file_table
 from spikefactor.reading.layout.row_buffer import without_rows
-from spikefactor.reading.layout.transposing import transposed
+from spikefactor.reading.layout.transposing import refuse_genes_in_rows, transposed
 from spikefactor.reading.sample_sheet import with_sample_sheet
 from spikefactor.reading.sheet import (
     ROLES,
@@ -185,7 +185,10 @@ def _oriented(table: Sheet, request: Request, options: dict[str, Any]) -> Sheet:
         table = table._replace(notes=[*table.notes, Note(Kind.LAYOUT, text)])
     elif not request.transpose:
         is_wanted = request.screen and not has_labels and options.get("index") is None
-        return _labelled(table, request.named) if is_wanted else table
+        table = _labelled(table, request.named) if is_wanted else table
+        if request.screen and request.transpose is None:
+            refuse_genes_in_rows(table.frame)
+        return table
     return transposed(table, options.get("missing"), request.named)
 
 

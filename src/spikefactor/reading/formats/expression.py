@@ -36,10 +36,13 @@ def read_gct(records: Iterator[Record], decimal: str) -> Sheet:
 
 
 def read_geo(records: Iterator[Record], decimal: str) -> Sheet:
-    """Read the table between the lines that end in `table_begin` and `table_end`."""
-    records, lines = filter(any, records), dict[str, list[str]]()
-    above = list(takewhile(lambda record: not record[0].endswith("table_begin"), records))
-    header = next(records, [""])
+    """Read the table that starts at the column ID_REF, or after the line `table_begin`."""
+    records, lines, above, header = filter(any, records), dict[str, list[str]](), [], [""]
+    for record in records:
+        if record[0] == "ID_REF" or record[0].endswith("table_begin"):
+            header = record if record[0] == "ID_REF" else next(records, header)
+            break
+        above.append(record)
     first = 1 + (header[1:2] == ["IDENTIFIER"])
     samples = list(takewhile(lambda name: re.match("GSM", name), header[first:])) or header[first:]
     for name, *cells in (record for record in above if record[0].startswith("!Sample_")):

@@ -10,6 +10,8 @@ import pandas as pd
 from spikefactor.errors import list_names
 from spikefactor.notes import Kind, Note
 from spikefactor.reading.sheet import Request, Sheet
+from spikefactor.sample.columns.frames import plain_words
+from spikefactor.sample.screening.worded_answers import NO_ANSWER
 from spikefactor.sample.table import left_out
 
 # The display formats of dates and times. pyreadstat converts only the commonest of them.
@@ -32,7 +34,7 @@ STEPS = {
 
 
 def read_labelled(content: bytes, request: Request) -> Sheet:
-    """Keep the codes, whatever their value labels, and blank the declared missing values."""
+    """Keep the codes, and blank those that are declared missing or labelled as no answer."""
     from pyreadstat import read_dta, read_sav
 
     reader: Any = read_sav if content.startswith(b"$FL") else read_dta
@@ -46,10 +48,30 @@ def read_labelled(content: bytes, request: Request) -> Sheet:
     declared = [*meta.missing_ranges, *meta.missing_user_values]
     text = f"Read the file's own missing codes as missing values in {list_names(declared)}."
     notes = [Note(Kind.MISSING_CODES, text, declared)] if declared else []
+    if request.screen:
+        notes += _blank_non_answers(frame, meta.variable_value_labels)
     if FILTER in frame and FILTER not in request.named:
         del frame[FILTER]
         notes.append(left_out("as the record of Select Cases, which is not applied", [FILTER]))
     return Sheet(frame, labels, notes)
+
+
+def _blank_non_answers(frame: pd.DataFrame, labels: dict[str, dict[Any, str]]) -> list[Note]:
+    """Blank the codes beyond the ends of a scale whose labels say that there is no answer."""
+    found = []
+    for name, texts in labels.items():
+        texts = {code: text for code, text in texts.items() if not isinstance(code, str)}
+        codes = {code for code, text in texts.items() if NO_ANSWER.search(plain_words(text))}
+        if len(answers := texts.keys() - codes) > 1:
+            codes = {code for code in codes if not min(answers) < code < max(answers)}
+            if (is_code := frame[name].isin(codes)).any():
+                frame[name] = frame[name].mask(is_code)
+                found.append(name)
+    text = (
+        f'Read as missing the codes with a label such as "Don\'t know" or "Refused" in '
+        f"{list_names(found)}. screen=False keeps them."
+    )
+    return [Note(Kind.MISSING_CODES, text, found)] if found else []
 
 
 def _as_dates(column: pd.Series, kind: str) -> Any:

@@ -46,8 +46,8 @@ def find_header(above: list[Record], pattern: RowPattern, given: int | None = No
         return Header([str(position) for position in range(pattern.width)], [], [])
     # Qualtrics ends its header with a line of tags, below the names and their labels.
     if tags := [line for line in full[1:] if any('{"ImportId"' in cell for cell in above[line])]:
-        first = max(full[0], tags[0] - 2)
-        names, labels = above[first], above[first + 1] if first + 1 < tags[0] else []
+        first, *second = [line for line in full if line < tags[0]][-2:]
+        names, labels = above[first], above[second[0]] if second else []
     else:
         best = _line_of_names(above, full, pattern) if given is None else given
         names, labels, first = _with_neighbour(above, best)

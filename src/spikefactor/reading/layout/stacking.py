@@ -16,12 +16,12 @@ from spikefactor.sample.screening.first_rows import (
     MOST_COLUMNS,
     NEARLY_ALL,
 )
-from spikefactor.sample.screening.identifiers import CORRELATED
+from spikefactor.sample.screening.identifiers import CORRELATED, DISTINCT
 from spikefactor.sample.screening.square_matrix import is_square_matrix
 from spikefactor.sample.table import FEWEST_ROWS
 
-# Two parts of one column seldom differ so many times in size, or those of a series the second.
-UNLIKE, UNLIKE_IN_SERIES = 2, 4
+# Two parts of a table seldom differ so many times in size in most columns, or half that in all.
+UNLIKE = 4
 # A column and its standardised copy correlate this much, even if that was rounded.
 COPIED = 0.99
 # The rows that are set off are compared with at least this many above them.
@@ -35,6 +35,7 @@ def table_starts(
     """Return the first row of each table. The rows in `titles` are set off, perhaps by no words.
 
     A column that changes with the parts, as the firm's name does in a panel, makes them one table.
+    So does one that runs on in order through them, as an id or a sorted score does.
     """
     frame = frame.iloc[:, :MOST_COLUMNS]
     are_labels = not any(map(FRACTION.fullmatch, labels[:FEWEST_BELOW]))
@@ -46,7 +47,7 @@ def table_starts(
             continue
         before, after = set(labels[start:cut]), set(labels[cut:stop])
         # Rows without labels of their own cannot show that a title only heads a group of them.
-        if are_labels and len(before) + len(after) > NEARLY_ALL * (stop - start):
+        if are_labels and len(before) + len(after) > DISTINCT * (stop - start):
             is_new = len(before & after) > MOSTLY * len(after)
         else:
             is_new = titles[cut][:1] not in ("", "#") and is_number(labels[cut])
@@ -55,13 +56,16 @@ def table_starts(
         if is_new or _is_derived(one, other) or _are_unlike(one, other, is_dated=is_dated):
             starts.append(cut)
     starts.sort()
-    if len(starts) > 1:
-        is_steady = frame.eq(frame.shift()).mean() > NEARLY_ALL
-        is_steady &= ~(loose_numbers(frame) % 1 > 0).any(axis=0)
-        firsts = frame.iloc[starts]
-        if (is_steady & (firsts.ne(firsts.shift())[1:].mean() > MOSTLY)).any():
-            return [0]
-    return starts
+    return [0] if len(starts) > 1 and _are_joined(frame, starts, is_dated=is_dated) else starts
+
+
+def _are_joined(frame: pd.DataFrame, starts: list[int], *, is_dated: bool) -> bool:
+    numbers, firsts = loose_numbers(frame), frame.iloc[starts]
+    is_steady = (frame.eq(frame.shift()).mean() > NEARLY_ALL) & ~(numbers % 1 > 0).any(axis=0)
+    steps = np.diff(numbers, axis=0)
+    is_sorted = (steps >= 0).all(axis=0) | (steps <= 0).all(axis=0)
+    runs_on = not is_dated and (is_sorted & (np.count_nonzero(steps, axis=0) > FEWEST_BELOW)).any()
+    return bool(runs_on or (is_steady & (firsts.ne(firsts.shift())[1:].mean() > MOSTLY)).any())
 
 
 def _where_dates_restart(labels: Sequence[str], breaks: Collection[int]) -> list[int]:
@@ -115,10 +119,13 @@ def _are_unlike(above: pd.DataFrame, below: pd.DataFrame, *, is_dated: bool) -> 
         return True
     one, other = (part.diff() if is_dated else part for part in (above, below))
     sizes = (one.abs().mean() / other.abs().mean()).replace([0, np.inf], np.nan)
-    ratio = UNLIKE_IN_SERIES if is_dated else UNLIKE
-    differs = ~sizes.between(1 / ratio, ratio)
-    differs |= (one.mean() - other.mean()).abs() > one.std() + other.std()
+    is_shifted = (one.mean() - other.mean()).abs() > one.std() + other.std()
+    differs = is_shifted | ~sizes.between(1 / UNLIKE, UNLIKE)
+    # Weaker signs count if nearly every column has them, but a series' volatility changes so.
+    hints = differs | ~sizes.between(2 / UNLIKE, UNLIKE / 2)
     for closed, beyond in ((one, other), (other, one), (-one, -other), (-other, -one)):
         n_beyond, at_end = (beyond > closed.max()).sum(), (closed == closed.max()).sum()
-        differs |= (at_end >= CROWDED) & (n_beyond * min(1, len(closed) / len(beyond)) >= CROWDED)
-    return bool(differs[sizes.notna()].mean() > MOSTLY)
+        hints |= (at_end >= CROWDED) & (n_beyond * min(1, len(closed) / len(beyond)) >= CROWDED)
+    is_judged = sizes.notna()
+    has_hints = not is_dated and hints[is_judged].mean() > NEARLY_ALL
+    return bool(has_hints or differs[is_judged].mean() > MOSTLY)

@@ -23,6 +23,7 @@ from spikefactor.reading.layout.records import RowPattern, filled, is_missing, t
 from spikefactor.reading.layout.row_buffer import Cells, without_rows
 from spikefactor.reading.layout.stacking import table_starts
 from spikefactor.reading.sheet import Record, Request, Sheet, Tables, distinct_names
+from spikefactor.sample.columns.frames import MOSTLY
 from spikefactor.sample.screening.first_rows import DATE, NEARLY_ALL, is_numeric_header
 from spikefactor.sample.table import FEWEST_ROWS
 
@@ -100,7 +101,7 @@ def tabulate(head: list[Record], rest: Iterable[Record], decimal: str, request: 
     blocks = _tables(_split(lines, block))
     parts = [part for each in blocks for part in _parts(each, decimal, request.label_columns)]
     chosen, notes = _choose(parts, request.table)
-    sheets = [_sheet(each, is_judged=given is None) for each in chosen]
+    sheets = [_sheet(each, request, is_judged=given is None) for each in chosen]
     frames = [each.frame for each in sheets]
     frame = pd.concat(frames, ignore_index=True) if frames[1:] else frames[0]
     notes += [note for each in sheets for note in each.notes]
@@ -237,7 +238,16 @@ def _position(entry: str, tables: list[Part]) -> int | None:
     return matches[0] if len(matches) == 1 else None
 
 
-def _sheet(part: Part, *, is_judged: bool) -> Sheet:
+def _side_notes(frame: pd.DataFrame, used: list[int]) -> list[int]:
+    """Return the columns past an empty one that end early, as a legend or a table of means does."""
+    if not used or used[-1] - used[0] < len(used):
+        return []
+    ends = frame[used].notna().mul(np.arange(len(frame)), axis=0).max()
+    runs = ends.groupby(np.subtract(used, np.arange(len(used)))).transform("max")
+    return runs.index[runs < MOSTLY * runs.max()].tolist()
+
+
+def _sheet(part: Part, request: Request, *, is_judged: bool) -> Sheet:
     """Name a table's columns."""
     block, frame = part.block, part.frame
     (names, labels, records), texts = block.header, []
@@ -265,6 +275,10 @@ def _sheet(part: Part, *, is_judged: bool) -> Sheet:
     if block.short:
         texts.append(f"These lines end early, and the rest is missing: {list_names(block.short)}.")
     used = [j for j, name in enumerate(names) if name or frame[j].notna().any()]
+    if request.screen and (aside := _side_notes(frame, used)):
+        listed = list_names(names[j] or f"column {j + 1}" for j in aside)
+        texts.append(f"Skipped what stands beside the table (screen=False keeps it): {listed}.")
+        used = [j for j in used if j not in aside]
     frame = frame[used] if len(used) < len(names) else frame
     frame.columns, notes = distinct_names(
         names[j] or ("" if j == used[0] else f"Unnamed: {j}") for j in used

@@ -14,14 +14,18 @@ from spikefactor.reading.layout.records import GLANCE, is_missing
 from spikefactor.reading.layout.row_buffer import numbers_if_all
 from spikefactor.reading.sheet import Record, Sheet, distinct_names
 from spikefactor.sample.columns.frames import MOSTLY, Missing, as_numbers, column_names, declare
+from spikefactor.sample.decisions.counts import are_counts
 from spikefactor.sample.screening.first_rows import NEARLY_ALL
 from spikefactor.sample.screening.identifiers import find_ids
-from spikefactor.sample.table import left_out
+from spikefactor.sample.table import FEWEST_ROWS, left_out
 
 # Columns of numbers that say where a gene lies, as featureCounts writes them.
 GENE_POSITION = re.compile(r"(?i)chr(om(osome)?)?|start|end|strand|(gene[\W_]?)?length|entrez.*")
 # Lines in which HTSeq and STAR count the reads that they gave to no gene.
 NO_GENE = re.compile(r"__[a-z_]+|N_(unmapped|multimapping|noFeature|ambiguous)")
+# A table of genes has at least so many. Their mean logarithms have more than this variance, and
+# those of the samples less.
+FEWEST_GENES, LOG_VARIANCE = 1000, 0.25
 # What the Broad Institute's tools write for an annotation that is missing.
 NO_ANNOTATION = ["", "na", "NA", "-666", "-666.0"]
 
@@ -77,6 +81,22 @@ def transposed(table: Sheet, missing: Missing | None, named: Sequence[object]) -
             column = pd.Series(words, index, "str")
             turned[name] = numbers_if_all(column.mask(column.isin(NO_ANNOTATION)))
     return Sheet(turned, {}, notes + renamed)
+
+
+def refuse_genes_in_rows(frame: pd.DataFrame) -> None:
+    """Refuse counts whose named rows differ in size as genes do, and alike in every column."""
+    if len(frame) < max(FEWEST_GENES, frame.shape[1]) or frame.index.dtype.kind != "O":
+        return
+    counts = frame.iloc[:: len(frame) // FEWEST_GENES].select_dtypes("number").iloc[:, :GLANCE]
+    if counts.shape[1] < FEWEST_ROWS or not are_counts(values := counts.to_numpy(float).T):
+        return
+    logs = pd.DataFrame(np.log1p(values.clip(0)))
+    between_rows, within_rows = logs.mean().var(), logs.var().mean()
+    if logs.T.mean().var() < LOG_VARIANCE < between_rows > within_rows:
+        raise DataError(
+            "The rows look like the genes of a table of raw counts. Pass transpose=True to make "
+            "them the features, or transpose=False if they are the observations."
+        )
 
 
 def _among_counts(values: Array) -> list[int]:

@@ -10,7 +10,7 @@ import pandas as pd
 from spikefactor.errors import list_names
 from spikefactor.notes import Kind, Note
 from spikefactor.sample.columns.column_names import ColumnError
-from spikefactor.sample.columns.frames import LARGEST, MOSTLY, texts_of
+from spikefactor.sample.columns.frames import LARGEST, MISSING_WORDS, MOSTLY, texts_of
 from spikefactor.sample.table import FEWEST_ITEMS, MOST_CATEGORIES, MOST_SCREENED, Table
 
 # The names of Qualtrics, LimeSurvey, SurveyMonkey and REDCap, in lower case and without
@@ -23,12 +23,14 @@ PLATFORM_NAME = re.compile(
     r"(start|end|recorded|submit)date|date(stamp|submitted|started|lastaction|created|modified)|"
     r"status|progress|finished|response(id|set)|ipaddr(ess)?|(first|last)name|emailaddress|token|"
     r"location(latitude|longitude|accuracy)|distributionchannel|(seed){1,2}|ref(errer)?url|"
-    r"(?P<time>(interview|total)time)|customdata\d*|custom1|"
+    r"(?P<time>(interview|total)time)|grouptime\d+|customdata\d*|custom1|"
     r".+timestamp|.*(firstclick|lastclick|pagesubmit|clickcount)"
 )
 # So many of the others together are an export.
 FEWEST_NAMES = 3
 PUNCTUATION = re.compile(r"[^\w\0]|_")
+# LimeSurvey can follow each code with its text, as in "seed. Seed".
+AFTER_CODE = re.compile(r"(\. |---)[^\0]*")
 # REDCap's status of a form is 0, 1 or 2. With no 2 and no record_id, they may be binary items.
 FORM_STATUS = re.compile(r"(?i).+[_ ]complete|complete\?(\.\d+)?")
 STATUSES = {"0", "1", "2", "Incomplete", "Unverified", "Complete"}
@@ -76,7 +78,7 @@ def named_metadata(
 def _matches(names: tuple[str, ...], labels: Mapping[str, str]) -> dict[int, re.Match[str]]:
     if labels:
         names = tuple(str(labels.get(n, n)) if re.fullmatch(r"[VQ][\d_]+", n) else n for n in names)
-    bare = PUNCTUATION.sub("", "\0".join(names).lower()).split("\0")
+    bare = PUNCTUATION.sub("", AFTER_CODE.sub("", "\0".join(names).lower())).split("\0")
     return {j: match for j, match in enumerate(map(PLATFORM_NAME.fullmatch, bare)) if match}
 
 
@@ -86,7 +88,8 @@ def _form_status(frame: pd.DataFrame, names: tuple[str, ...]) -> list[int]:
         for j, name in enumerate(names)
         if "complete" in name.lower() and FORM_STATUS.fullmatch(name)
     ]
-    cells = {j: set(frame.iloc[:, j].dropna().astype("str").str.removesuffix(".0")) for j in named}
+    texts = {j: frame.iloc[:, j].dropna().astype("str").str.removesuffix(".0") for j in named}
+    cells = {j: set(text[~text.str.lower().isin(MISSING_WORDS)]) for j, text in texts.items()}
     found = [j for j in named if cells[j] <= STATUSES]
     is_redcap = "record_id" in (*names, frame.index.name)
     return found if is_redcap or any(cells[j] - {"0", "1"} for j in found) else []

@@ -78,9 +78,19 @@ MOST_ENTRIES = 40
 ALL_CHOSEN, FEWEST_BEYOND = 50, 15
 
 
-def _ranks(ladder: str, ending: str = "") -> dict[str, int]:
+def _ranks(ladder: str) -> dict[str, int]:
     steps = enumerate(ladder.split(", "))
-    return {word + ending: rank for rank, step in steps for word in step.split("|")}
+    return {word: rank for rank, step in steps for word in step.split("|")}
+
+
+def _rising(ladder: str, ending: str = "") -> dict[str, int]:
+    """Return a ladder's ranks. An end may take in its neighbours, as in "never or rarely"."""
+    ranks = _ranks(ladder)
+    for end in filter(ranks.__contains__, ("never", "always")):
+        near = [word for word, rank in ranks.items() if 0 < abs(rank - ranks[end]) <= 2]
+        for word in near:
+            ranks[f"{end} or {word}"] = ranks[f"{word} or {end}"] = ranks[end]
+    return {word + ending: rank for word, rank in ranks.items()}
 
 
 def _two_sided(against: str, towards: str) -> dict[str, int]:
@@ -96,7 +106,7 @@ def _two_sided(against: str, towards: str) -> dict[str, int]:
     return scale
 
 
-USUAL_SCALES = [*(_two_sided(*sides) for sides in SIDES), *map(_ranks, LADDERS)]
+USUAL_SCALES = [*(_two_sided(*sides) for sides in SIDES), *map(_rising, LADDERS)]
 
 
 def code_answers(
@@ -114,7 +124,7 @@ def code_answers(
     own = list(filter(None, map(_own_numbers, columns.values())))
     numbered: list[Scale] = [*given, dict(ChainMap(*own)) if len(own) > 1 else _anchored(columns)]
     endings = sorted(set(map(_shared_ending, columns.values())) - {""})
-    usual = USUAL_SCALES + [_ranks(ladder, each) for each in endings for ladder in LADDERS]
+    usual = USUAL_SCALES + [_rising(ladder, each) for each in endings for ladder in LADDERS]
     n_binary, n_scaled = (
         sum(any(_share_on(each, words) > MOSTLY for each in some) for words in columns.values())
         for some in ([YES_OR_NO], [*numbered, *usual])
