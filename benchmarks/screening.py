@@ -31,6 +31,8 @@ CODES = {
 }
 # Codes are planted in tables with at least this many rows.
 FEWEST_ROWS = 150
+# The means of groups are planted in these.
+MEASUREMENTS = ("portfolios", "stocks", "tumours", "leukaemia")
 CAUSES = ("missing code", "long form", "no known order", "has the text", "may be an id", "matrix")
 DEFAULTS = Options(*[None] * len(Options._fields))._replace(screen=True, labels={})
 
@@ -48,6 +50,14 @@ def blocks(table, count, rng):
         n, p = min(len(table), rng.choice(ROWS)), min(table.shape[1], rng.choice(COLUMNS))
         start = rng.integers(table.shape[1] - p + 1)
         yield table.iloc[rng.choice(len(table), n, replace=False), start : start + p]
+
+
+def finds_means(block, places, rng):
+    """Whether the means of 3 to 8 unequal groups, shuffled among rows of two places, are found."""
+    rows = ((block - block.mean()) / block.std()).round(2).reset_index(drop=True)
+    groups = rng.integers(rng.integers(3, 9), size=len(rows))
+    whole = pd.concat([rows, rows.groupby(groups).mean().round(places)], ignore_index=True)
+    return outcome(whole.iloc[rng.permutation(len(whole))]) == rows.shape
 
 
 def r_tables():
@@ -95,6 +105,11 @@ def main():
                 planted = rng.random(block.shape) < share * (rates if "unevenly" in name else 1)
                 planted[3, 2], code = True, rule(low, high)
                 tally[name].append(f"{code:g} is likely" in outcome(block.mask(planted, code)))
+    for name in MEASUREMENTS:
+        table = pd.read_parquet(arguments.data / "fields" / f"{name}.parquet")
+        for block in blocks(table, arguments.blocks, rng):
+            for places in (2, 4):
+                tally[f"Means of groups to {places} places"].append(finds_means(block, places, rng))
     print_table(
         [
             {"case": name, "tables": len(hits), "count": sum(hits), "share": np.mean(hits)}
