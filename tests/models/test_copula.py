@@ -201,11 +201,17 @@ def test_pymc_predicts_rows_like_the_data():
         (lambda: models.copula(ROWS, 3, pattern=KEY), "Leave out k"),
         (lambda: models.copula(ROWS, pattern=KEY | {"lone": ["x1"]}), "lone"),
         (lambda: models.copula(sf.datasets.harman(), 2), "the rows"),
+        (lambda: sf.sample_posterior(models.copula(ROWS, 1), data=mixed(seed=1)), "own rows"),
     ],
 )
 def test_bad_calls_are_refused(call, message):
     with pytest.raises(DataError, match=message):
         call()
+
+
+def test_a_sampler_that_would_pass_over_earlier_variables_is_refused():
+    with pm.Model(), pytest.raises(DataError, match="outside the `with` block"):
+        models.copula(ROWS, 1)
 
 
 def test_the_chains_can_start_from_the_dummies_of_one_variable():

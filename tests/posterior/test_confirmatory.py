@@ -408,10 +408,11 @@ def test_other_observed_rows_have_the_fit_of_a_model_built_from_them():
     observed = pm.observe(sf.models.factor(TESTS, **options), {"rows": rows})
     groups, _ = pattern_groups(observed, built["posterior"].to_dataset())
     assert groups["pattern"].attrs["n_obs"] == 151
-    # The model also holds the nine means where the first rows had them.
-    for name, more in (("chi_square", 0), ("df", 9)):
-        expected = built["fit_indices"].attrs[name] + more
-        assert groups["fit_indices"].attrs[name] == pytest.approx(expected)
+    for name in ("rmsea", "cfi"):
+        np.testing.assert_allclose(groups["fit_indices"][name], built["fit_indices"][name])
+    shifted = rows.assign(t02_cubes=rows["t02_cubes"] + 1)
+    with pytest.raises(sf.DataError, match="differ in t02_cubes"):
+        sf.sample_posterior(pm.observe(observed, {"rows": shifted}))
 
 
 @pytest.mark.parametrize("form", ["weights", "copies"])

@@ -33,7 +33,7 @@ from spikefactor.models.margins import (
 )
 from spikefactor.models.observation import row_labels
 from spikefactor.models.priors import GAMMA_SHAPE, LOADING_DF, NOISE_SHARE, MatrixT, loading_scale
-from spikefactor.models.settings import Settings, datum, write_settings
+from spikefactor.models.settings import Settings, datum, require_no_open_model, write_settings
 from spikefactor.models.starts import Start, likeliest_starts
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.linalg.gram import unit_columns
@@ -72,6 +72,7 @@ def copula(data: Data, k: int | None = None, *, pattern: Key | None = None) -> p
     >>> posterior["loadings"].mean().round(1).item()
     0.8
     """
+    require_no_open_model("models.copula")
     if pattern is not None:
         sample, signs, notes = pattern_sample(data, pattern, k)
         factors = list(signs.columns)

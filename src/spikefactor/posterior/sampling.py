@@ -13,9 +13,11 @@ from spikefactor.errors import DataError
 from spikefactor.factor.rotation.options import RotationOptions, rotation_settings
 from spikefactor.factor.rotation.rotations import ROTATIONS, Rotation
 from spikefactor.memory import require_memory
+from spikefactor.models.confirmatory.items import items_of
 from spikefactor.models.kernels.ops import known_value
+from spikefactor.models.margins import ordinal_levels
 from spikefactor.models.observation import observed_rows
-from spikefactor.models.settings import read_settings
+from spikefactor.models.settings import datum, read_settings
 from spikefactor.notes import Kind, Note, notes_as_attrs
 from spikefactor.numerics.arrays import DEFAULT_SEED, Seed
 from spikefactor.numerics.threads import blas_threads_for
@@ -115,6 +117,7 @@ def sample_posterior(
     sample = None if data is None else _own_rows(data, model)
     if sampler.graph:
         require_column_order(model, sample)
+    on_means = notes_on_means(sampler)
     count = _predictive_count(sample, effort, predictive_draws)
 
     rng, spare = generator(random_seed), repeat_seconds * (draws is None)
@@ -122,7 +125,7 @@ def sample_posterior(
     with blas_threads_for(size.parameters):
         posterior, is_rotated = orient(sampler, run.chains, choice, rng)
         groups, findings = _groups(sampler, run, posterior, sample, count, rng)
-    doubts = run.warn(*notes_on_means(sampler, posterior))
+    doubts = run.warn(*on_means)
     notes = [*settings.notes, *choice.notes, *run.notes, *doubts, *findings]
     attrs = {
         "model": settings.kind,
@@ -223,7 +226,9 @@ def _own_rows(data: Data, model: pm.Model) -> Sample:
     settings = read_settings(model)
     if is_as_designed(model):
         return settings.design.require_own(data)
-    sample = as_sample(data)
+    sample = as_sample(
+        items_of(data, [*model.coords["feature"]]) if settings.latent_design else data
+    )
     if not settings.exploratory:
         tables = (np.atleast_2d(known_value(table)) for _, table in observed_tables(model))
         counts = [np.isfinite(table).any(axis=-1).sum() for table in tables]
@@ -234,7 +239,10 @@ def _own_rows(data: Data, model: pm.Model) -> Sample:
         sample = sample.select(model.coords["feature"])
     if sample.features != model.coords["feature"]:
         raise DataError("data has other features than the model. Pass the data it was built from.")
-    if "rows" in model and sample.rows is not None:
+    if settings.kind == "copula" and sample.rows is not None:
+        if not np.array_equal(ordinal_levels(sample.rows)[0], datum(model, "observed_levels")):
+            raise DataError(NOT_OWN)
+    elif "rows" in model and sample.rows is not None:
         own = observed_rows(model)[0]
         if own.shape != sample.rows.shape or not np.allclose(own, sample.rows, equal_nan=True):
             raise DataError(NOT_OWN)

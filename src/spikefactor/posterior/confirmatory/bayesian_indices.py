@@ -32,13 +32,17 @@ class Moments(NamedTuple):
 
     @classmethod
     def of(cls, design: Design) -> list[Self]:
-        """Return each group's, with the divisor that its likelihood has."""
+        """Return each group's, with the divisor that its likelihood has.
+
+        Where the model holds the mean, the covariance is about that mean, which is not under test.
+        """
         found = []
         for part in design.parts:
             root = root_of(part, standardize=False) / design.scale
             n = part.dof + 1
             mean = (part.mean - design.sample.mean) / design.scale
-            found.append(cls(root.T @ root * part.dof / n, mean, n))
+            held = mean * (not design.has_mean)
+            found.append(cls(root.T @ root * part.dof / n + np.outer(held, held), mean - held, n))
         return found
 
 

@@ -44,7 +44,7 @@ def is_as_designed(model: pm.Model) -> bool:
 
 
 def _observed_table(model: pm.Model) -> Array | None:
-    """Return the rows or the root that a confirmatory model observes, if it has its parameters."""
+    """Return the rows or the root of a confirmatory model that has its parameters and units."""
     design, named = read_settings(model).design, {each.name for each in model.deterministics}
     if design is None:
         return None
@@ -53,7 +53,9 @@ def _observed_table(model: pm.Model) -> Array | None:
     name = "rows" if reads_rows(design.sample, design.likelihood) else "covariance_root"
     if not (wanted <= named and model[name] in model.observed_RVs):
         return None
-    return known_value(model.rvs_to_values[model[name]])
+    units = {"location": design.sample.mean, "scale": design.scale}
+    has_units = all(np.array_equal(known_value(model[it]), own) for it, own in units.items())
+    return known_value(model.rvs_to_values[model[name]]) if has_units else None
 
 
 def pattern_groups(model: pm.Model, variables: xr.Dataset) -> tuple[Groups, list[Note]]:
@@ -64,11 +66,12 @@ def pattern_groups(model: pm.Model, variables: xr.Dataset) -> tuple[Groups, list
     settings, table = read_settings(model), _observed_table(model)
     if settings.latent_design and is_unchanged(model):
         return _described(settings.latent_design, variables, OF_RANKS)
-    if is_as_designed(model):
-        return _described(design := settings.design, variables, _unless_tall(design))
-    if table is None or (design := _of_other_rows(settings.design, table)) is None:
+    design = settings.design
+    if table is not None and not is_as_designed(model):
+        design = _of_other_rows(design, table)
+    if table is None or design is None:
         return {}, []
-    return _described(design, variables, _unless_tall(design), has_mean=True)
+    return _described(design, variables, _unless_tall(design))
 
 
 def _of_other_rows(design: Design, table: Array) -> Design | None:
@@ -94,13 +97,8 @@ def _unless_tall(design: Design) -> str:
     return "" if all(map(TALL.is_met, design.parts)) else f"they need {TALL.what}{each}"
 
 
-def _described(
-    design: Design, variables: xr.Dataset, omission: str, *, has_mean: bool = False
-) -> tuple[Groups, list[Note]]:
-    """Return the groups, with the fit unless there is a reason for its `omission`.
-
-    With `has_mean`, the rows' means count among the moments even where the model holds its own.
-    """
+def _described(design: Design, variables: xr.Dataset, omission: str) -> tuple[Groups, list[Note]]:
+    """Return the groups, with the fit unless there is a reason for its `omission`."""
     groups, n_obs = RowDistribution.of(variables), sum(each.n_obs for each in design.parts)
     labels = {dim: variables[dim] for dim in PATTERN}
     tree = {
@@ -125,8 +123,8 @@ def _described(
     if omission:
         text = f"There are no fit indices or modifications: {omission}."
         return tree, [*notes, Note(Kind.NOT_COMPUTED, text)]
-    moments, has_mean = Moments.of(design), has_mean or design.has_mean
-    tree["fit_indices"] = bayesian_indices(groups, moments, variables, has_mean=has_mean)
+    moments = Moments.of(design)
+    tree["fit_indices"] = bayesian_indices(groups, moments, variables, has_mean=design.has_mean)
     columns = {
         name: ("modification", np.array(each, float if each.dtype == float else str))
         for name, each in modifications(design, groups, moments).items()

@@ -112,23 +112,36 @@ def own_distribution(sampler: Sampler, posterior: xr.Dataset) -> dict[str, xr.Da
     return {"row_distribution": distribution, "preprocessing": plain if units is None else units}
 
 
-def notes_on_means(sampler: Sampler, posterior: xr.Dataset) -> list[Note]:
-    """Say if a model holds the rows' mean far from where it is, which a factor then takes up."""
+def notes_on_means(sampler: Sampler) -> list[Note]:
+    """Say if a model holds the rows' mean far from where it is, which a factor then takes up.
+
+    That is refused where the user did not choose it: a built-in model holds the mean of the rows
+    that it was built from, and `pm.observe` has brought others.
+    """
     if sampler.graph is None:
         return []
-    free, notes = flat_variables(posterior.isel(chain=[0], draw=[0, -1])), []
+    graph, notes = sampler.graph, []
+    starts = graph.start(0), graph.start(1)
+    free = graph.constrained({name: np.array([it[name] for it in starts]) for name in starts[0]})
     for variable, table in _observed(sampler):
-        [(mean, other)] = sampler.graph.evaluate([parameters_of(variable)[2]], free)
+        [(mean, other)] = graph.evaluate([parameters_of(variable)[2]], free)
         if not np.array_equal(mean, other):
             continue
         errors = np.ma.masked_invalid(known_value(table) - mean)
         limits = np.maximum(OFF_SHARE, OFF_ERRORS / np.sqrt(errors.count(axis=0).clip(1)))
         is_off = np.ma.filled(np.abs(errors.mean(axis=0)) > limits * errors.std(axis=0), False)
         if names := np.array(_features(sampler.model, variable, len(is_off)))[is_off].tolist():
+            # Only the table that a distribution was built with has this tag.
+            if sampler.settings.kind != "custom" and not hasattr(table.tag, "columns"):
+                raise DataError(
+                    "The model holds the mean at that of the rows it was built from, and these "
+                    f"differ in {list_names(names)}. A factor would take up that difference. Build "
+                    "the model anew from these rows."
+                )
             text = (
                 f"The model holds the mean of {variable.name} far from the observed one in "
                 f"{list_names(names)}, so the loadings describe that distance too. Centre the "
-                "rows, give mu a prior, or build the model anew from these rows."
+                "rows, or give mu a prior."
             )
             notes.append(Note(Kind.ASSUMPTION, text, names))
     return notes
