@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from spikefactor.models.kernels.patterns import (
+from spikefactor.models.kernels.row_sums import over_rows
+from spikefactor.models.kernels.triangles import (
     information,
     inverse,
     invert_shifted,
     survey,
     times_loadings,
 )
-from spikefactor.models.kernels.row_sums import over_rows
 from spikefactor.numerics import student_t
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.compiling import compiled

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numba.extending import register_jitable
 
-from spikefactor.models.kernels.patterns import place
+from spikefactor.models.kernels.triangles import place
 from spikefactor.numerics import student_t
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.compiling import vectorized
