@@ -11,7 +11,7 @@ from spikefactor.datasets import simple_structure
 from spikefactor.factor import ROTATIONS
 from spikefactor.factor.rotation import criteria, optimizer
 from spikefactor.factor.rotation.alignment import align, congruence
-from spikefactor.factor.rotation.rotations import rotate_loadings
+from spikefactor.factor.rotation.rotations import newton_step, rotate_loadings
 
 BLIND = [name for name in ROTATIONS if name != "target"]
 
@@ -155,3 +155,15 @@ def test_alignment_is_the_best_signed_permutation(seed):
         )
         assert np.linalg.norm(aligned - reference) == pytest.approx(best)
         assert (congruence(aligned, reference) >= 0).all()
+
+
+@pytest.mark.parametrize("rotation", BLIND)
+def test_one_newton_step_follows_a_slight_change_as_a_search_does(simulate, rotation):
+    loadings, rule = fit_factors(simulate(400, 12, 3), 3).solution.loadings, ROTATIONS[rotation]
+    near, rng = rotate_loadings(loadings, rule), np.random.default_rng(0)
+    stack = turned(loadings + 1e-4 * rng.standard_normal((5, 12, 3)), rng)
+    searched = rotate_loadings(stack, rule, near=near)
+    stepped = rotate_loadings(stack, rule, near=near, step=newton_step(near, rule))
+    assert np.abs(searched.loadings - near.loadings).max() > 1e-4
+    assert_allclose(stepped.loadings, searched.loadings, atol=3e-6)
+    assert_allclose(stepped.factor_correlation, searched.factor_correlation, atol=3e-6)

@@ -6,6 +6,7 @@ import numpy as np
 
 from spikefactor.factor.estimators.registry import Estimator
 from spikefactor.factor.estimators.solution import ZERO_UNIQUENESS, Solution
+from spikefactor.factor.rotation.optimizer import NewtonStep
 from spikefactor.factor.rotation.rotations import Rotated, Rotation, rotate_loadings
 from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.linalg.gram import column_squares
@@ -15,19 +16,23 @@ DIFFERENCE_STEP = 1e-3
 
 
 class Reported(NamedTuple):
-    """A fit without its labels, which is all that standard errors need of it."""
+    """A fit without its labels, which is all that standard errors need of it.
+
+    With a `step`, its values are right to first order only.
+    """
 
     estimator: Estimator
     standardize: bool
     solution: Solution
     rotated: Rotated
     rule: Rotation | None
+    step: NewtonStep | None = None
 
     def values(self, loadings: Array, uniquenesses: Array) -> Array:
         """Rotate and align a stack of estimates, and list each one's Λ, Φ and uniquenesses."""
         if self.rule is None:
             loadings = self.estimator.unrotated(loadings, uniquenesses)
-        rotated = rotate_loadings(loadings, self.rule, near=self.rotated)
+        rotated = rotate_loadings(loadings, self.rule, near=self.rotated, step=self.step)
         parts = rotated.loadings, rotated.factor_correlation, uniquenesses
         return np.hstack([part.reshape(len(loadings), -1) for part in parts])
 

@@ -15,6 +15,7 @@ from spikefactor.factor.inference.bootstrap import bootstrap_errors
 from spikefactor.factor.inference.reported import Reported
 from spikefactor.factor.inference.sandwich import Sensitivity
 from spikefactor.factor.labels import BETWEEN_FACTORS, PATTERN, labelled_dataset
+from spikefactor.factor.rotation.rotations import newton_step
 from spikefactor.notes import Kind, Note, notes_as_attrs
 from spikefactor.numerics.arrays import DEFAULT_SEED, Array, Seed
 from spikefactor.numerics.linalg.gram import column_squares
@@ -110,6 +111,7 @@ def _analytic(model: Reported, sample: Sample, *, normal: bool) -> Array:
     """Carry the sampling variance of S through the estimator and the rotation."""
     solution, root = model.solution, root_of(sample, standardize=model.standardize)
     bound, no_error = zero_uniquenesses(root, solution), heywood_cases(root, solution)
+    model = model._replace(step=newton_step(model.rotated, model.rule))
     if normal:
         solution = solution._replace(psi2=np.where(bound, solution.psi2, solution.uniquenesses))
         root = np.linalg.cholesky(solution.covariance()).T

@@ -39,6 +39,8 @@ FLATTEST = 1e-6
 # A rise in the criterion this small, relative to its curvature, is rounding.
 ROUNDING = 1e-14
 TINY = 1e-300
+# The Hessian comes from differences over this move, so this share of its largest value is zero.
+NUDGE, FLAT_HESSIAN = 1e-5, 1e-9
 
 
 class Optimum(NamedTuple):
@@ -124,18 +126,61 @@ def descend(
     return found
 
 
+class NewtonStep:
+    """Newton's step with the Hessian of one matrix, which `objective` holds, at its optimum.
+
+    For a matrix close to that one it finds the optimum to first order, with no search. It begins
+    from a start that is moved as this matrix's `start` was by its own search.
+    """
+
+    def __init__(self, objective: Objective, start: Array, *, oblique: bool) -> None:
+        k, first = start.shape[1], np.zeros(1, np.intp)
+        optimum = descend(objective, first, start, oblique=oblique).transforms
+        self._shift, self._oblique = np.linalg.solve(start, optimum), oblique
+        self._free = ~np.eye(k, dtype=bool) if oblique else np.tri(k, k=-1, dtype=bool)
+        nudges = NUDGE * np.eye(np.count_nonzero(self._free))
+        ahead, behind = (
+            self._gradients(objective, first.repeat(len(nudges)), optimum, each)
+            for each in (nudges, -nudges)
+        )
+        self._inverse = np.linalg.pinv((ahead - behind) / (2 * NUDGE), FLAT_HESSIAN)
+
+    def __call__(self, objective: Objective, starts: Array) -> Array:
+        """Return B for each of the objective's matrices."""
+        starts, still = starts @ self._shift, np.zeros((len(starts), len(self._inverse)))
+        steps = -self._gradients(objective, np.arange(len(starts)), starts, still) @ self._inverse
+        return _moved(starts, self._moves(steps), self._oblique)
+
+    def _moves(self, entries: Array) -> Array:
+        moves = np.zeros((len(entries), *self._free.shape))
+        moves[:, self._free] = entries
+        return moves if self._oblique else moves - moves.mT
+
+    def _gradients(
+        self, objective: Objective, places: NDArray[np.intp], starts: Array, entries: Array
+    ) -> Array:
+        state = _evaluate(objective, self._oblique, places, starts, self._moves(entries))
+        return state.gradient[:, self._free]
+
+
+def _moved(transforms: Array, move: Array, oblique: bool) -> Array:
+    """Return B(I + E), or for orthogonal factors B times Cayley's rotation that is close to it."""
+    if oblique:
+        return transforms + transforms @ move
+    identity, half = np.eye(transforms.shape[1]), move / 2
+    return transforms @ np.linalg.solve(identity - half, identity + half)
+
+
 def _evaluate(
     objective: Objective, oblique: bool, places: NDArray[np.intp], transforms: Array, move: Array
 ) -> _State:
     """Move each B, and project G = Λᵀ ∂Q/∂Λ on the moves allowed there (Jennrich 1973)."""
-    k = transforms.shape[1]
+    k, transforms = transforms.shape[1], _moved(transforms, move, oblique)
     if oblique:
-        transforms, correlation = unit_variance(transforms + transforms @ move)
+        transforms, correlation = unit_variance(transforms)
         value, gradient, curvature = objective(places, transforms)
         gradient = gradient - gradient.diagonal(0, 1, 2)[..., None] * correlation
     else:
-        identity, half = np.eye(k), move / 2
-        transforms = transforms @ np.linalg.solve(identity - half, identity + half)
         value, gradient, curvature = objective(places, transforms)
         gradient, curvature = gradient - gradient.mT, curvature + curvature.mT
     curvature = curvature + (FLATTEST / k**2 * _total(curvature) + TINY)

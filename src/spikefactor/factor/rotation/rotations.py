@@ -15,7 +15,7 @@ from spikefactor.factor.rotation.alignment import (
     procrustes,
     target_order,
 )
-from spikefactor.factor.rotation.optimizer import descend, unit_variance
+from spikefactor.factor.rotation.optimizer import NewtonStep, descend, unit_variance
 from spikefactor.numerics.arrays import DEFAULT_SEED, Array, Seed
 from spikefactor.parallel import generator
 
@@ -133,6 +133,7 @@ def rotate_loadings(
     rotation: str | Rotation | None,
     *,
     near: Rotated | None = None,
+    step: NewtonStep | None = None,
     random_seed: Seed = DEFAULT_SEED,
 ) -> Rotated:
     """Rotate loadings on uncorrelated factors, with shape (p, k) or (..., p, k).
@@ -140,6 +141,7 @@ def rotate_loadings(
     Each matrix gets the best optimum among seeded restarts, in the conventional sign and order.
     With `near`, a single rotated solution, each gets instead the optimum reached from the point
     closest to it, in its sign and order. That is the fast way for draws and replicates.
+    Matrices that differ only slightly from `near` can take its `newton_step` in place of a search.
     `rotation=None` keeps the axes as they are given, and only settles sign and order.
     """
     if isinstance(rotation, str):
@@ -153,16 +155,15 @@ def rotate_loadings(
     precision = np.result_type(stack.dtype, np.float32)
     products = None if near is None else (near.loadings.T.astype(precision) @ stack).astype(float)
     if rotation is not None and k > 1:
-        starts = None
-        if near is not None and products is not None:
-            root = np.linalg.cholesky(near.factor_correlation) if rotation.oblique else np.eye(k)
-            starts = procrustes(products, root) @ np.linalg.inv(root)
+        starts = None if near is None or products is None else _closest(products, near, rotation)
         searches = max(ENTRIES_AT_ONCE // (p * k), FEWEST_AT_ONCE)
         size = max(searches // (1 if near else 1 + rotation.restarts), 1)
         for first in range(0, len(stack), size):
             part = slice(first, first + size)
             own = None if starts is None else starts[part]
-            transforms[part], converged[part] = _optimize(stack[part], rotation, own, random_seed)
+            transforms[part], converged[part] = _optimize(
+                stack[part], rotation, own, step, random_seed
+            )
         if rotation.oblique or rotation.power:
             transforms, correlation = unit_variance(transforms)
             correlation = (correlation + correlation.mT) / 2
@@ -181,17 +182,42 @@ def rotate_loadings(
     )
 
 
+def newton_step(rotated: Rotated, rotation: Rotation | None) -> NewtonStep | None:
+    """Return the step that follows this solution through a slight change in its loadings."""
+    stack = rotated.orthogonal()[None]
+    if rotation is None or stack.shape[2] < 2:
+        return None
+    start = _closest(rotated.loadings.T @ stack, rotated, rotation)
+    working, rotation = _normalized(stack, rotation)
+    return NewtonStep(rotation.criterion(working, rotation), start, oblique=rotation.oblique)
+
+
+def _closest(products: Array, near: Rotated, rotation: Rotation) -> Array:
+    """Return the B that bring each A closest to `near`, whose pattern Λ gives the products ΛᵀA."""
+    root = np.linalg.cholesky(near.factor_correlation)
+    root = root if rotation.oblique else np.eye(len(root))
+    return procrustes(products, root) @ np.linalg.inv(root)
+
+
+def _normalized(stack: Array, rotation: Rotation) -> tuple[Array, Rotation]:
+    """Apply Kaiser's normalisation, if the rotation has it, to the loadings and to any target."""
+    if not rotation.normalize:
+        return stack, rotation
+    lengths = np.linalg.norm(stack, axis=2, keepdims=True).clip(np.finfo(float).tiny)
+    target = None if rotation.target is None else rotation.target / lengths
+    return stack / lengths, rotation._replace(target=target)
+
+
 def _optimize(
-    stack: Array, rotation: Rotation, starts: Array | None, random_seed: Seed
+    stack: Array,
+    rotation: Rotation,
+    starts: Array | None,
+    step: NewtonStep | None,
+    random_seed: Seed,
 ) -> tuple[Array, NDArray[np.bool_]]:
     """Return the matrices B that take each A of the stack to its rotated pattern AB."""
     count, _, k = stack.shape
-    working = stack
-    if rotation.normalize:
-        lengths = np.linalg.norm(stack, axis=2, keepdims=True).clip(np.finfo(float).tiny)
-        working = stack / lengths
-        if rotation.target is not None:
-            rotation = rotation._replace(target=rotation.target / lengths)
+    working, rotation = _normalized(stack, rotation)
     objective = rotation.criterion(working, rotation)
     places = np.arange(count)
     # Draws in single precision cannot reach the full tolerance, and have no need of it.
@@ -209,9 +235,12 @@ def _optimize(
         least = values.min(axis=1, keepdims=True)
         best = (values <= least + TIE * np.abs(least)).argmax(axis=1)
         starts = tried.transforms.reshape(starts.shape)[places, best]
-    transforms, _, converged = descend(
-        objective, places, starts, oblique=rotation.oblique, rough=rough
-    )
+    if step is None:
+        transforms, _, converged = descend(
+            objective, places, starts, oblique=rotation.oblique, rough=rough
+        )
+    else:
+        transforms, converged = step(objective, starts), np.ones(count, bool)
     if rotation.power:
         transforms = transforms @ _promax(stack @ transforms, rotation.power)
     return transforms, converged
