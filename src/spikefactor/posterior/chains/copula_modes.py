@@ -8,10 +8,9 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 from scipy.special import ndtr, ndtri
-from scipy.stats import qmc
+from scipy.stats import norm, qmc
 
-from spikefactor.factor.rotation.alignment import procrustes
-from spikefactor.factor.scores.ordinal_likelihood import FAR, filtered_factors
+from spikefactor.factor.scores.ordinal_likelihood import FAR, SMALLEST_PROBABILITY, filtered_factors
 from spikefactor.models.confirmatory.design import Design
 from spikefactor.models.confirmatory.graph import confirmatory_model
 from spikefactor.models.kernels.densities import matrix_t
@@ -25,7 +24,7 @@ from spikefactor.posterior.draws import Draws, stacked
 from spikefactor.posterior.targets.confirmatory_target import ConfirmatoryTarget
 
 # Each row's factors are integrated out at this many points, or at few for the few draws of a pilot.
-FEW_POINTS, MANY_POINTS = 16, 128
+FEW_POINTS, MANY_POINTS = 16, 64
 # The proposal is this much wider than the factors' posterior, to cover its longer tail.
 WIDENING = 1.2
 
@@ -43,55 +42,62 @@ def copula_mass(model: pm.Model, variables: xr.Dataset, draws: Draws) -> float:
     """Return the log mass of the mode that some draws are in, up to a constant (Laplace).
 
     That is the likelihood of the ranks and the prior at the draws' centre, times the volume that
-    each feature's loadings, log noise and slopes take up.
+    each feature's loadings, slopes and log noise take up. Its information is the sum of the
+    squared gradients of the rows, which is far steadier than the draws' covariance.
     """
-    noise, slopes = stacked(variables["noise"]).astype(float), stacked(variables["raw_slopes"])
-    sds = np.sqrt(noise / draws.uniquenesses)[..., None]
-    common = draws.loadings * sds
-    centre, unique = draws._replace(loadings=common, uniquenesses=noise).centre()
-    means = datum(model, "design") @ slopes.mean(axis=0).T
+    variances = stacked(variables["noise"]).astype(float)
+    sds, scales = np.sqrt(variances / draws.uniquenesses)[..., None], datum(model, "loading_scales")
+    loadings, noise = draws._replace(loadings=draws.loadings * sds, uniquenesses=variances).centre()
+    root: Array = np.eye(loadings.shape[1])
+    blocks = [(loadings, scales)]
+    if "factor_correlation" in variables:
+        steady = with_steady_signs(variables)
+        loadings = (stacked(steady["loadings"]) * sds).mean(axis=0)
+        root = np.linalg.cholesky(stacked(steady["factor_correlation"]).mean(axis=0))
+        blocks = [(each[each != 0, None], scales[each != 0]) for each in loadings.T]
+    prior = sum(matrix_t(np.array(it, float, order="C"), own, LOADING_DF)[0] for it, own in blocks)
+    rates = datum(model, "noise_rate") * noise
+    prior += np.sum(datum(model, "noise_shape") * np.log(noise) - rates)
+
+    design, weights = datum(model, "design"), datum(model, "row_weights")
+    means = design @ stacked(variables["raw_slopes"]).mean(axis=0).T
     bounds = latent_bounds(datum(model, "observed_levels").astype(int), datum(model, "cutpoints"))
     lower, upper = (each.clip(-FAR, FAR) - means for each in bounds)
-    count = MANY_POINTS if len(noise) >= MANY_POINTS else FEW_POINTS
-    height = datum(model, "row_weights") @ _log_probabilities(lower, upper, centre, unique, count)
+    count = MANY_POINTS if len(variances) >= MANY_POINTS else FEW_POINTS
+    rows, by_loadings, by_mean, by_noise = _row_terms(lower, upper, loadings @ root, noise, count)
 
-    scales = datum(model, "loading_scales")
-    height += np.sum(datum(model, "noise_shape") * np.log(unique))
-    height -= datum(model, "noise_rate") @ unique
-    if "factor_correlation" in variables:
-        loadings = stacked(with_steady_signs(variables)["loadings"]) * sds
-        for column in loadings.mean(axis=0).T:
-            height += matrix_t(column[column != 0, None], scales[column != 0], LOADING_DF)[0]
-    else:
-        loadings = common @ procrustes(common, centre)
-        height += matrix_t(np.ascontiguousarray(centre), scales, LOADING_DF)[0]
-    return float(height + _log_volume(np.dstack([loadings, np.log(noise), slopes])))
+    by_loadings = by_loadings @ root.T * (loadings != 0)
+    gradients = np.dstack([by_loadings, by_mean[..., None] * design[:, None], by_noise])
+    information = (gradients.transpose(1, 2, 0) * weights) @ gradients.swapaxes(0, 1)
+    curvatures = np.column_stack([np.outer(scales**-2, np.ones(gradients.shape[2] - 1)), rates])
+    information += curvatures[..., None] * np.eye(gradients.shape[2])
+    return float(weights @ rows + prior - np.linalg.slogdet(information).logabsdet.sum() / 2)
 
 
-def _log_probabilities(
+def _row_terms(
     lower: Array, upper: Array, loadings: Array, noise: Array, count: int
-) -> Array:
-    """Return each row's log P(lower < Λf + e < upper), by importance sampling of f.
+) -> tuple[Array, ...]:
+    """Return each row's log P(lower < Λf + e < upper), and its gradients by Λ, the mean and log u.
 
-    The filter's normal is the proposal, since its own probabilities are biased for binary items.
-    Each row has `count` Sobol points, shifted at random.
+    f is integrated out by importance sampling, at `count` Sobol points that each row shifts at
+    random. The filter's normal is only the proposal, since it is biased for binary items.
     """
-    _, means, covariances = filtered_factors(lower, upper, loadings, noise)
-    roots, rng = WIDENING * np.linalg.cholesky(covariances), np.random.default_rng(DEFAULT_SEED)
-    shifts, total, sds = rng.random(means.shape), np.full(len(means), -np.inf), np.sqrt(noise)
-    for point in qmc.Sobol(means.shape[1], scramble=False).random(count):
+    rough, means, covariances = filtered_factors(lower, upper, loadings, noise)
+    roots, sds = WIDENING * np.linalg.cholesky(covariances), np.sqrt(noise)
+    shifts, total = np.random.default_rng(DEFAULT_SEED).random(means.shape), np.zeros(len(means))
+    sums = np.zeros((*lower.shape, (k := means.shape[1]) + 2))
+    for point in qmc.Sobol(k, scramble=False).random(count):
         white = ndtri((point + shifts) % 1)
         scores = means + np.matvec(roots, white)
         low, high = ((each - scores @ loadings.T) / sds for each in (lower, upper))
         # A cell in the upper tail is mirrored, since Φ rounds to one there.
         masses = ndtr(np.minimum(high, -low)) - ndtr(np.minimum(low, -high))
-        cells = np.log(masses.clip(np.finfo(float).tiny)).sum(axis=1)
-        total = np.logaddexp(total, cells + (white**2 - scores**2).sum(axis=1) / 2)
-    return total + np.linalg.slogdet(roots).logabsdet - np.log(count)
-
-
-def _log_volume(values: Array) -> float:
-    """Add up half the log-determinant of each feature's covariance, but for its fixed zeros."""
-    gaps = (values - values.mean(axis=0)).swapaxes(0, 1)
-    fixed = np.eye(values.shape[-1]) * ~gaps.any(axis=1, keepdims=True)
-    return float(np.linalg.slogdet(gaps.mT @ gaps / len(values) + fixed).logabsdet.sum() / 2)
+        masses = masses.clip(SMALLEST_PROBABILITY)
+        ratios = np.exp(np.log(masses).sum(axis=1) + (white**2 - scores**2).sum(axis=1) / 2 - rough)
+        at_low, at_high = (ratios[:, None] * norm.pdf(each) / masses for each in (low, high))
+        by_mean, by_noise = (at_low - at_high) / sds, (low * at_low - high * at_high) / 2
+        sums += np.dstack([by_mean[..., None] * scores[:, None], by_mean, by_noise])
+        total += ratios
+    sums /= (total := total.clip(np.finfo(float).tiny))[:, None, None]
+    rows = rough + np.log(total / count) + np.linalg.slogdet(roots).logabsdet
+    return rows, sums[..., :k], sums[..., k], sums[..., k + 1]

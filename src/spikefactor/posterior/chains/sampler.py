@@ -39,7 +39,7 @@ LONGER_TUNING = 2
 LENGTHS, AMPLE_SECONDS = ((4, 1000), (2, 1000), (2, 500)), 20.0
 # NUTS is no more than a random walk unless it may double a path this often.
 SHALLOWEST = 3
-# These Gibbs draws, and one more for each factor, tell a mode with no mass from one with some.
+# These Gibbs draws tell a mode with no mass from one with some.
 PILOT = Effort(draws=30, tune=20, chains=1)
 
 
@@ -227,16 +227,16 @@ class Sampler:
 
     def _after_pilots(self, starts: list[Start], rng: np.random.Generator) -> list[Start]:
         """Keep the starts where a short chain stays and finds some mass, the most first."""
-        effort = PILOT._replace(draws=PILOT.draws + self.size.k)
-        pilots = [self._run_own(start, effort, rng, weighs=True) for start in starts]
+        pilots = [self._run_own(start, PILOT, rng, weighs=True) for start in starts]
         shares, masses = np.array([it.noise_shares for it in starts]), [it.mass for it in pilots]
-        best, *others = np.argsort(np.negative(masses))
-        return [starts[best]] + [
+        order = np.argsort(np.negative(masses))
+        kept = [
             starts[at]
-            for at in others
-            if masses[at] > masses[best] - 2 * NEGLIGIBLE
+            for at in order
+            if masses[at] > max(masses) - 2 * NEGLIGIBLE
             and _visits(pilots[at].draws, shares).argmax() == at
         ]
+        return kept or [starts[order[0]]]
 
     def _starts_of(self, symmetry: Symmetry) -> tuple[str, list[Start]] | None:
         """Return the variable that fixes a structure's rotation, with the optima of its values."""
