@@ -153,6 +153,16 @@ def test_codes_that_are_labelled_as_no_answer_are_missing(tmp_path):
     assert_allclose(read_data(tmp_path / "a.sav", screen=False).rows, answers)
 
 
+def test_the_end_of_a_scale_may_sound_like_no_answer(tmp_path):
+    answers = pd.DataFrame(RNG.integers(0, 3, (200, 5))).add_prefix("item")
+    words = {0: "Doesn't apply", 1: "Applies somewhat", 2: "Certainly applies"}
+    labels = dict.fromkeys(answers, words)
+    pyreadstat.write_sav(answers, tmp_path / "a.sav", variable_value_labels=labels)
+    assert_allclose(read_data(tmp_path / "a.sav").rows, answers)
+    answers.map(lambda code: f"{code} - {words[code]}").to_csv(tmp_path / "a.csv", index=False)
+    assert_allclose(read_data(tmp_path / "a.csv").rows, answers)
+
+
 def test_statistics_beside_a_table_are_no_columns_but_a_spacer_parts_nothing(read):
     beside = VALUES.agg(["mean", "std"]).T.reset_index(names="N")
     text = VALUES.assign(**{"": None}).join(beside).to_csv(index=False)

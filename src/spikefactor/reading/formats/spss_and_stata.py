@@ -11,7 +11,7 @@ from spikefactor.errors import list_names
 from spikefactor.notes import Kind, Note
 from spikefactor.reading.sheet import Request, Sheet
 from spikefactor.sample.columns.frames import plain_words
-from spikefactor.sample.screening.worded_answers import NO_ANSWER
+from spikefactor.sample.screening.worded_answers import non_answers
 from spikefactor.sample.table import left_out
 
 # The display formats of dates and times. pyreadstat converts only the commonest of them.
@@ -60,8 +60,9 @@ def _blank_non_answers(frame: pd.DataFrame, labels: dict[str, dict[Any, str]]) -
     """Blank the codes beyond the ends of a scale whose labels say that there is no answer."""
     found = []
     for name, texts in labels.items():
-        texts = {code: text for code, text in texts.items() if not isinstance(code, str)}
-        codes = {code for code, text in texts.items() if NO_ANSWER.search(plain_words(text))}
+        texts = {code: plain_words(it) for code, it in texts.items() if not isinstance(code, str)}
+        absent = non_answers(texts.values())
+        codes = {code for code, text in texts.items() if text in absent}
         if len(answers := texts.keys() - codes) > 1:
             codes = {code for code in codes if not min(answers) < code < max(answers)}
             if (is_code := frame[name].isin(codes)).any():

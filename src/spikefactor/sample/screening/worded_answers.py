@@ -2,7 +2,7 @@
 
 import re
 from collections import ChainMap, Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -69,7 +69,7 @@ NUMBERED = re.compile(
 )
 # The number of such an answer is a missing code, though it may stand right beside the scale.
 NO_ANSWER = re.compile(
-    r"(n't|not) (know|apply|applicable)(?!.* at all)|prefer not|refused?|no answer|\bn/a"
+    r"(n't|not) (?P<verb>know|appl)(y|icable)?(?!.* at all)|prefer not|refused?|no answer|\bn/a"
 )
 # A column with more different entries is free text.
 MOST_ENTRIES = 40
@@ -200,11 +200,22 @@ def _worded_columns(
     return columns, spellings
 
 
+def non_answers(texts: Collection[str]) -> set[str]:
+    """Return those of an item's answers that mean no answer.
+
+    One whose verb the others share is the end of their scale, as "Doesn't apply" is beside
+    "Applies somewhat".
+    """
+    found = {text: match for text in texts if (match := NO_ANSWER.search(text))}
+    others = " ".join(text for text in texts if text not in found)
+    return {text for text, it in found.items() if not (it["verb"] and it["verb"] in others)}
+
+
 def _own_numbers(answers: Counter[str]) -> dict[str, int]:
     """Return the numbers that the answers carry, if each number has words of its own."""
-    numbers, pairs = {}, set()
+    numbers, pairs, absent = {}, set(), non_answers(answers)
     for match in filter(None, map(NUMBERED.fullmatch, answers)):
-        if NO_ANSWER.search(match[0]):
+        if match[0] in absent:
             continue
         numbers[match[0]] = int(match["code"] or match["after"])
         if words := match["words"] or match["before"]:
