@@ -72,6 +72,14 @@ def test_a_pattern_keeps_its_zeros_names_and_signs():
     assert drawn(rows, pattern=KEY)["loadings"].std(("chain", "draw")).max() < 0.1
 
 
+def test_a_patterns_report_claims_only_what_was_done(tmp_path):
+    posterior = sf.sample_posterior(models.copula(ROWS, pattern=KEY), draws=100)
+    sf.write_report(posterior, tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert "sampled by Gibbs steps" in page
+    assert "RMSEA" not in page
+
+
 def test_each_factor_that_may_follow_either_half_of_its_items_doubles_the_modes():
     rows = np.array(simulate_factor(80, simple_structure(12, 4, 0.85), random_seed=0).rows)
     # Exchanging the halves of either factor's items leaves these rows as they are.

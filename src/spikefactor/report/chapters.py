@@ -204,7 +204,9 @@ def _posterior(posterior: xr.DataTree, tables: Tables) -> Report:
 
 def _confirmatory(result: "ConfirmatoryFit | InvarianceComparison", tables: Tables) -> Report:
     chapters: dict[str, list[Block]] = {"The model": [*tables.values()]}
-    text = methods_paragraph.CONFIRMATORY
+    text, fits = methods_paragraph.CONFIRMATORY, getattr(result, "fits", {"": result})
+    if any(fit.indices is not None for fit in fits.values()):
+        text += f" {methods_paragraph.CONFIRMATORY_FIT}"
     return Report("Confirmatory factor analysis", [result.verdict], chapters, result.notes, text)
 
 
@@ -214,7 +216,11 @@ def _confirmatory_posterior(posterior: xr.DataTree, tables: Tables) -> Report:
     report = _confirmatory(confirmatory_fit(posterior), tables)
     if "invariance" not in posterior.attrs:
         report.chapters["The model"].insert(0, _interval_picture(posterior))
-    return report._replace(methods=f"{report.methods} {methods_paragraph.of_mixing([posterior])}")
+    sampler, mixing = (
+        methods_paragraph.sampler_name(posterior),
+        methods_paragraph.of_mixing([posterior]),
+    )
+    return report._replace(methods=f"{report.methods} It was sampled by {sampler}. {mixing}")
 
 
 def _study(study: xr.Dataset, tables: Tables) -> Report:

@@ -54,11 +54,10 @@ RANK = (
     "covariance model, approximated without sampling. The probability that k of them are worth "
     "keeping came from a rule that was calibrated on data sets with an accepted count."
 )
-CONFIRMATORY = (
-    "The confirmatory model was built in PyMC (Abril-Pla et al., 2023) and sampled by Hamiltonian "
-    "Monte Carlo. Its fit was judged by the Bayesian RMSEA and CFI "
-    "(Garnier-Villarreal & Jorgensen, 2020). Fixed parameters were examined by score tests at the "
-    "posterior mean."
+CONFIRMATORY = "The confirmatory model was built in PyMC (Abril-Pla et al., 2023)."
+CONFIRMATORY_FIT = (
+    "Its fit was judged by the Bayesian RMSEA and CFI (Garnier-Villarreal & Jorgensen, 2020). "
+    "Fixed parameters were examined by score tests at the posterior mean."
 )
 SCALES = (
     "The reliability of each scale's sum was estimated by alpha (Cronbach, 1951) and by omega, in "
@@ -109,14 +108,14 @@ def _described(method: str) -> str:
 
 def of_sampling(posteriors: list[xr.DataTree]) -> str:
     """Say how posteriors were sampled, and how well they mixed."""
-    samplers = " and ".join(dict.fromkeys(map(_sampler_name, posteriors)))
+    samplers = " and ".join(dict.fromkeys(map(sampler_name, posteriors)))
     return (
         f"Models were built in PyMC (Abril-Pla et al., 2023) and sampled with {samplers}. "
         f"{of_mixing(posteriors)}"
     )
 
 
-def _sampler_name(posterior: xr.DataTree) -> str:
+def sampler_name(posterior: xr.DataTree) -> str:
     """Tell the sampler by the statistics that it recorded."""
     statistics = posterior.children.get("sample_stats", xr.DataTree())
     if "depth" in statistics:

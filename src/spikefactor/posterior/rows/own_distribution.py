@@ -121,6 +121,7 @@ def notes_on_means(sampler: Sampler) -> list[Note]:
     if sampler.graph is None:
         return []
     graph, notes = sampler.graph, []
+    first_rows = (sampler.settings.kind != "custom" and sampler.model.coords.get("obs")) or ()
     starts = graph.start(0), graph.start(1)
     free = graph.constrained({name: np.array([it[name] for it in starts]) for name in starts[0]})
     for variable, table in _observed(sampler):
@@ -128,11 +129,13 @@ def notes_on_means(sampler: Sampler) -> list[Note]:
         if not np.array_equal(mean, other):
             continue
         errors = np.ma.masked_invalid(known_value(table) - mean)
-        limits = np.maximum(OFF_SHARE, OFF_ERRORS / np.sqrt(errors.count(axis=0).clip(1)))
+        # Only the table that a distribution was built with has this tag.
+        is_brought = first_rows and variable.name == "rows" and not hasattr(table.tag, "columns")
+        shares = 1 / errors.count(axis=0).clip(1) + (1 / len(first_rows) if is_brought else 0)
+        limits = np.maximum(OFF_SHARE, OFF_ERRORS * np.sqrt(shares))
         is_off = np.ma.filled(np.abs(errors.mean(axis=0)) > limits * errors.std(axis=0), False)
         if names := np.array(_features(sampler.model, variable, len(is_off)))[is_off].tolist():
-            # Only the table that a distribution was built with has this tag.
-            if sampler.settings.kind != "custom" and not hasattr(table.tag, "columns"):
+            if is_brought:
                 raise DataError(
                     "The model holds the mean at that of the rows it was built from, and these "
                     f"differ in {list_names(names)}. A factor would take up that difference. Build "
