@@ -155,3 +155,12 @@ def test_stored_partitions_and_types_that_differ_between_files_are_read(tmp_path
     sample = read_data(tmp_path, exclude="remark")
     assert sample.features == tuple(rows)
     assert sample.mean == pytest.approx(rows.mean().to_numpy() + 0.25)
+
+
+def test_a_long_table_that_is_partitioned_by_item_is_refused(tmp_path):
+    rng = np.random.default_rng(0)
+    people = pd.DataFrame(rng.integers(1, 6, (300, 8))).add_prefix("q")
+    people = people.assign(id=people.index + 1, age=rng.integers(18, 80, 300))
+    people.melt(["id", "age"], var_name="item").to_parquet(tmp_path, partition_cols=["item"])
+    with pytest.raises(DataError, match="long form: each row has one id and one item"):
+        read_data(tmp_path)

@@ -22,11 +22,12 @@ from spikefactor.sample.covariance.pearson import pairwise_covariance
 from spikefactor.sample.decisions.counts import are_counts
 from spikefactor.sample.decisions.time_order import Persistence, random_walks
 from spikefactor.sample.lazy import streaming
-from spikefactor.sample.lazy.parquet_folder import parquet_partitions
+from spikefactor.sample.lazy.parquet_folder import glance, parquet_partitions
 from spikefactor.sample.preparation import Options, choose_features
 from spikefactor.sample.screening.codes.missing_codes import refuse_missing_codes
 from spikefactor.sample.screening.dominant_row import EXTREMES_NOTE, share_of_extremes
 from spikefactor.sample.screening.identifiers import LONG_RUN
+from spikefactor.sample.screening.lost_items import MOST_LONG_COLUMNS
 from spikefactor.sample.table import FEWEST_ROWS, Table, left_out, require_finite, require_size
 from spikefactor.sample.transforms import OVERRIDE
 
@@ -59,6 +60,9 @@ def estimate_lazily(
     declared = declare(missing, column_names(frame))
     named = [*roles, *as_list(() if options.columns is None else options.columns)]
     keys = [key for key in keys if key not in named]
+    if isinstance(data, Path) and options.screen and frame.shape[1] <= MOST_LONG_COLUMNS:
+        # This refuses a long table that is sorted by item, whose first rows have only one.
+        choose_features(glance(parts), options, roles, declared, is_whole=False)
     head = choose_features(frame, options, roles + keys, declared, is_whole=False)
     if keys:
         head = head.noting(left_out("as the folder's partitions", keys))

@@ -24,6 +24,8 @@ KEY = re.compile(r"/([^/=]+)=[^/]*(?=/)")
 TASK_ROWS = 250_000
 # Reading through a small buffer keeps a large row group from being loaded whole.
 BUFFER_BYTES = 2**18
+# A wider look at a folder takes this many first rows, from each of so many parts.
+GLANCE_ROWS, GLANCED_PARTS = 4000, 10
 
 
 @dataclass(frozen=True)
@@ -114,7 +116,17 @@ def _head(parts: list[Part], examples: set[str]) -> pd.DataFrame:
         if part.path in examples or sum(map(len, batches)) < LONG_RUN:
             batches.append(next(part.batches(part.schema.names, HEAD_ROWS)))
             examples.discard(part.path)
+    return _frame(batches, parts[0].schema)
+
+
+def glance(parts: list[Part]) -> pd.DataFrame:
+    """Return the first rows of several parts, which show what changes from one to the next."""
+    schema, some = parts[0].schema, parts[:: 1 + (len(parts) - 1) // GLANCED_PARTS]
+    return _frame([next(part.batches(schema.names, GLANCE_ROWS)) for part in some], schema)
+
+
+def _frame(batches: list[pa.RecordBatch], schema: pa.Schema) -> pd.DataFrame:
     # The first file's pandas types may not hold the others' values, so only its index is heeded.
-    index = (parts[0].schema.pandas_metadata or {}).get("index_columns", [])
+    index = (schema.pandas_metadata or {}).get("index_columns", [])
     frame = pa.Table.from_batches(batches).to_pandas(ignore_metadata=True)
     return frame.drop(columns=[name for name in index if isinstance(name, str)])
