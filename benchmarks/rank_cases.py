@@ -235,6 +235,13 @@ def _crowded(rng):
     return sf.datasets.simulate_spiked(n_obs, p, spikes, random_seed=rng)
 
 
+def _at_the_limit(rng):
+    """Draw as many strong spikes as are identified, which leaves misfit no room to show."""
+    p, n_obs = rng.integers(16, 70), round(10 ** rng.uniform(3, 4))
+    spikes = rng.uniform(5, 40, largest_identified_k(p))
+    return sf.datasets.simulate_spiked(n_obs, p, spikes, random_seed=rng)
+
+
 def extremes(_):
     """Yield the families' designs at sizes and strengths that the families do not reach."""
     spiked, survey = FAMILIES["unequal_noise"], FAMILIES["minor_factors"]
@@ -251,6 +258,7 @@ def extremes(_):
         "one scale": partial(survey, n_obs=(1000, 50_000), factors=(1, 1), items=(8, 14)),
         "many scales": partial(survey, n_obs=(800, 4000), factors=(8, 25), items=(4, 7)),
         "crowded": _crowded,
+        "at the limit": _at_the_limit,
     }
     return _simulated(designs, 4)
 

@@ -235,13 +235,13 @@ def print_peers(cases, arguments):
 def held_out_advantage(case, k):
     """Return by how much k factors beat none in the log likelihood of a held-out cell."""
     sample = as_sample(case.data).prepared()
-    rows = sample.completed(standardize=True)
+    rows = sample.completed(standardize=False)
     held = np.random.default_rng(0).permutation(len(rows)) % 5 == 0
     rows = rows[:, rows[~held].std(axis=0) > 0]
     train, scale = rows[~held], rows[~held].std(axis=0, ddof=1)
     fitted = sf.fit_factors(sf.Sample.from_rows(train, screen=False), k, rotation=None)
     # A rare allele may vary in the held-out rows alone, and then no model can be judged on it.
-    varies = scale > 0.1
+    varies = scale > 0.1 * rows.std(axis=0)
     new = ((rows[held] - train.mean(axis=0)) / scale)[:, varies]
     loadings, noise = fitted.loadings.values[varies], fitted.uniquenesses.values[varies]
     axes, lengths, _ = np.linalg.svd(loadings / noise[:, None] ** 0.5, full_matrices=False)

@@ -153,6 +153,9 @@ def fields():
     def numbers(package, name):
         return r_data(package, name).drop(columns="rownames").select_dtypes("number")
 
+    # One stock's price stands still at first, and its run of zeros would be refused as padding.
+    returns = np.log(load_sp500_dataset()).diff().iloc[1:]
+    returns = returns[returns.ne(0).cummax().all(axis=1)]
     tables = {
         "NCI60 cell lines": (numbers("ISLR", "NCI60"), 3, 9),
         "seven tissues": (numbers("dslabs", "tissue_gene_expression"), 4, 8),
@@ -160,7 +163,7 @@ def fields():
         "meat spectra": (numbers("modeldata", "meats").iloc[:, :100], 3, 7),
         "coffee spectra": (load_coffee()[0], 2, 6),
         "fermentation spectra": (load_fermentation_test()[0], 3, 8),
-        "twenty stocks": (np.log(load_sp500_dataset()).diff().iloc[1:], 3, 7),
+        "twenty stocks": (returns, 3, 7),
         "size portfolios": (numbers("Ecdat", "Pricing").iloc[:, :10], 2, 3),
         "interest rates": (numbers("Ecdat", "Irates"), 3, 3),
     }

@@ -306,3 +306,25 @@ def test_single_precision_leaves_the_evidence_of_a_large_table(strength, monkeyp
     rough = sf.rank_posterior(sample).probability_detectable
     monkeypatch.setattr(noise, "WELL_CONDITIONED", 0)
     np.testing.assert_allclose(rough, sf.rank_posterior(sample).probability_detectable, atol=1e-3)
+
+
+@pytest.mark.parametrize(("p", "k", "n_obs"), [(56, 41, 2200), (64, 45, 4200), (42, 30, 1600)])
+def test_dozens_of_similar_spikes_do_not_pass_for_misfit(p, k, n_obs):
+    spikes = np.random.default_rng(0).uniform(5, 40, k)
+    simulation = simulate_spiked(n_obs, p, spikes, random_seed=0)
+    rank = sf.rank_posterior(simulation.sample(with_rows=False))
+    assert (rank.k, rank.k_detectable, rank.misfit) == (k, k, 0)
+    assert rank.probability[k] > 0.9
+
+
+def test_two_scales_on_one_factor_take_the_place_of_a_minor_factor():
+    # Two close scales share the third factor, and the fourth runs across the other two scales.
+    between = np.eye(4)
+    between[2, 3] = between[3, 2] = 0.75
+    minor = np.r_[np.tile([0.3, -0.3], 6), np.zeros(12)]
+    matrix = 0.4 * np.kron(between, np.ones((6, 6))) + np.outer(minor, minor)
+    np.fill_diagonal(matrix, 1)
+    imbalance = scale_structure(matrix, 2000, 4).imbalance[3]
+    # Both refined partitions have four scales of six. That by closest factor has 6, 6, 12 and 0.
+    variations = np.array([np.std([6, 6, 12, 0], ddof=1) / 6, 0, 0])
+    assert imbalance == pytest.approx(np.log(variations + EVEN).mean() * np.log(4))

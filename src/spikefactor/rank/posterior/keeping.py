@@ -28,28 +28,31 @@ class Coefficients(NamedTuple):
     """The fitted numbers. docs/choosing-k.md shows where each enters."""
 
     # The score of k scales, for each unit of each measure. `SCORED` names these.
-    discrimination: float = 27.1
-    facets: float = -5.42
-    modularity: float = 5.4
-    imbalance: float = -1.65
-    pairs: float = -1.27
-    gain: float = 0.12
+    discrimination: float = 28.9
+    facets: float = -4.83
+    modularity: float = 6.01
+    imbalance: float = -1.7
+    pairs: float = -1.45
+    gain: float = 0.09
     # The power of P(m ≥ k) in their weight. Real scales may differ by too little to be detected.
-    detection: float = 0.19
+    detection: float = 0.06
+    # What they gain if k dimensions are all that there are, and leave no misfit. Items are read as
+    # scales even when they are clean, so the first stage's word on that has to count here too.
+    exact_fit: float = 1.18
     # The threshold on the log gain has a logistic distribution with this centre and this steepness.
-    threshold: float = -2.95
-    steepness: float = 3.78
+    threshold: float = -2.94
+    steepness: float = 3.81
     # The log odds of the scales against the clean reading, and what each sign adds to them.
-    scales: float = -10.8
-    scales_items: float = 17.7
-    scales_misfit: float = 8.95
-    scales_faintness: float = 4.0
-    scales_narrowness: float = 10.9
-    scales_score: float = 1.03
+    scales: float = -13.6
+    scales_items: float = 18.5
+    scales_misfit: float = 13.5
+    scales_faintness: float = 3.12
+    scales_narrowness: float = 7.26
+    scales_score: float = 1.54
     # The same for the axes.
-    axes: float = -7.26
-    axes_fading: float = 2.14
-    axes_tails: float = 3.55
+    axes: float = -7.46
+    axes_fading: float = 2.45
+    axes_tails: float = 3.32
 
 
 FITTED = Coefficients()
@@ -115,7 +118,7 @@ def _as_scales(measures: Measures, by: Coefficients) -> tuple[Array, Array]:
     """Return P(k) by the weights of k scales, and P(m) if m given k is the first stage's m ≥ k."""
     reach = _at_least(measures.detectable).clip(np.finfo(float).tiny)
     scores = _scores(measures, by) * np.asarray(measures.sureness)[..., None]
-    scores += by.detection * np.log(reach)
+    scores += by.detection * np.log(reach) + by.exact_fit * measures.detectable * measures.exact
     kept = np.exp(scores - np.logaddexp.reduce(scores, axis=-1, keepdims=True))
     return kept, measures.detectable * (kept / reach).cumsum(axis=-1)
 

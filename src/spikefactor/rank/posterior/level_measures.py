@@ -18,6 +18,8 @@ from spikefactor.sample.quantities import table_of
 NO_GAIN = 0.0025
 # Rows beyond about this many detect more dimensions, but make no more of them worth keeping.
 AMPLE_ROWS = 5000
+# The largest count fits almost anything, so an exact fit there has only this chance of being real.
+AT_LIMIT = 0.5
 # Measures on more cells are surer, by this power of their number over a usual one (500 x 25). It is
 # half the power for independent cells, since misfit does not average out. Rows count up to the
 # most that the instruments in the fit have.
@@ -33,7 +35,7 @@ class Measures(NamedTuple):
         The first stage's P(m = 0), and its P(m | m > 0).
     exact
         The probability that m dimensions leave no misfit. It falls to zero as they use up the
-        rows, and is zero at the largest count, since misfit could not show there.
+        rows, and is halved at the largest count, since misfit could hardly show there.
     spread
         The log of the first dimension's strength over that of dimension m.
     faintness
@@ -74,7 +76,7 @@ def measure(sample: Sample, detection: Detection) -> Measures:
         found = detection.found[m]
         strengths = found.spikes.typical
         spare_rows = max(1 - ROWS_EACH * m / noise.n, 0)
-        exact[m - 1] = found.exact_chance * spare_rows * (m < noise.largest_k)
+        exact[m - 1] = found.exact_chance * spare_rows * (1 if m < noise.largest_k else AT_LIMIT)
         spread[m - 1] = np.log(strengths[0] / strengths[-1])
         limit = np.sqrt(noise.size * (1 / found.dof + 1 / noise.unit / AMPLE_ROWS))
         faintness[m - 1] = np.log(limit / strengths[-1])

@@ -25,6 +25,8 @@ CLEAR_MARGIN = 0.3
 EVEN = 0.1
 # A gain in modularity this small is rounding.
 ROUNDING = 1e-12
+# A scale of this many features gives up no more of them, once the empty scales are filled.
+SHORTEST = 2
 
 
 class ScaleStructure(NamedTuple):
@@ -68,7 +70,8 @@ def scale_structure(correlation: Array, n: float, largest_k: int) -> ScaleStruct
 
     A feature between two scales could go either way, and a factor may be spent on a pair of them.
     So the measures are means over three partitions: by each feature's closest factor, that refined
-    as a network's communities are, and that of k + 1 factors with two scales merged.
+    as a network's communities are, and that of k + 1 factors with two scales merged. Refining
+    empties the scale of a minor factor, whose place then goes to two scales that shared a factor.
     """
     identity = np.eye(len(correlation))
     precision = np.linalg.inv(correlation + RIDGE * identity)
@@ -76,10 +79,13 @@ def scale_structure(correlation: Array, n: float, largest_k: int) -> ScaleStruct
     ties = (excess + _beyond_chance(np.square(correlation - identity))) * (1 - identity)
     solutions = _solutions(correlation - np.diag(1 / precision.diagonal() - RIDGE))
     component = cache(partial(_first_component, correlation, n))
+    best_cut = cache(partial(_best_cut, ties))
     levels = np.zeros((largest_k, len(ScaleStructure._fields)))
     for k, (solution, finer) in enumerate(islice(pairwise(solutions), largest_k), start=1):
         starts = solution.closest, _merged(finer.closest, k, ties)
-        partitions = np.array([solution.closest, *(_refined(each, k, ties) for each in starts)])
+        filled = (_filled(_refined(each, k, ties), k, best_cut) for each in starts)
+        refined = (_refined(each, k, ties, SHORTEST) for each in filled)
+        partitions = np.array([solution.closest, *refined])
         members = partitions[:, None] == np.arange(k)[:, None]
         lengths = members.sum(axis=2)
         variation = lengths.std(axis=1, ddof=min(k - 1, 1)) / lengths.mean()
@@ -162,13 +168,45 @@ def _merged(scales: np.ndarray, k: int, ties: Array) -> np.ndarray:
     return np.where(scales == joined, kept, scales - (scales > joined))
 
 
-def _refined(scales: np.ndarray, k: int, ties: Array) -> np.ndarray:
-    """Make the move of one feature that most raises the ties within scales, until none does."""
+def _best_cut(ties: Array, members: bytes) -> tuple[float, np.ndarray]:
+    """Return the ties that cutting a scale in two would lose, and the features on one side.
+
+    The sides are the signs of the leading eigenvector, among those that sum to zero, of the ties
+    less their row sums on the diagonal (Newman 2006). `members` holds a boolean for each feature.
+    """
+    inside = np.flatnonzero(np.frombuffer(members, bool))
+    if len(inside) <= 1:
+        return np.inf, inside
+    block = ties[inside][:, inside]
+    centred = block - np.diag(block.sum(axis=1))
+    side = np.linalg.eigh(centred - (1 + np.abs(centred).sum())).eigenvectors[:, -1] > 0
+    return float(block[side][:, ~side].sum()), inside[side]
+
+
+def _filled(
+    scales: np.ndarray, k: int, best_cut: Callable[[bytes], tuple[float, np.ndarray]]
+) -> np.ndarray:
+    """Give each empty scale one side of the scale that loses the fewest ties by a cut."""
+    scales = scales.copy()
+    for empty in np.flatnonzero(np.bincount(scales, minlength=k) == 0):
+        cuts = (best_cut(each.tobytes()) for each in scales == np.arange(k)[:, None])
+        scales[min(cuts, key=lambda cut: cut[0])[1]] = empty
+    return scales
+
+
+def _refined(scales: np.ndarray, k: int, ties: Array, shortest: int = 0) -> np.ndarray:
+    """Make the move of one feature that most raises the ties within scales, until none does.
+
+    No feature leaves a scale that has only `shortest` of them.
+    """
     scales, features = scales.copy(), np.arange(len(scales))
     totals = ties @ np.eye(k)[scales]
-    while (gains := totals - totals[features, scales, None]).max() > ROUNDING:
+    while True:
+        may_leave = np.bincount(scales)[scales, None] > shortest
+        gains = (totals - totals[features, scales, None]) * may_leave
+        if gains.max() <= ROUNDING:
+            return scales
         feature, scale = divmod(gains.argmax(), k)
         totals[:, scales[feature]] -= ties[feature]
         totals[:, scale] += ties[feature]
         scales[feature] = scale
-    return scales

@@ -7,6 +7,10 @@ Under Σ = I + U diag(h) Uᵀ, with U uniform and θ = h/(1 + h), the Bayes fact
 which depends on W through its m eigenvalues ℓ alone. The spikes are taken in falling order, each
 on the sphere that the earlier eigenvectors leave. Turning spike j towards eigenvector i costs
 ν(θ_j − θ_i)(ℓ_j − ℓ_i)/2, with θ_i = 0 in the bulk, since a later spike takes its place.
+
+That cost couples the strengths. Spike j is integrated with each later θ_i at its mode, and the
+slope in θ_i then enters spike i's own integral. Without it every spike would be drawn towards the
+weaker ones alone, and dozens of similar spikes would pass for misfit.
 """
 
 from math import lgamma
@@ -83,7 +87,8 @@ def weigh_spikes(values: Array, k: int, dof: Array, times: float) -> Spikes:
     theta = strength / (1 + strength)
     others = np.zeros((len(dof), 1, 1, m))
     others[:, 0, 0, :k] = (mode / (1 + mode))[..., 0]
-    contrast = np.abs(theta[..., None] - others)
+    lead = theta[..., None] - others
+    contrast = np.abs(lead)
     drop = np.where(np.tri(k, m, dtype=bool), np.inf, own - values)
     drop[range(k), range(k)] = 0
     log_sphere, shares = _bingham((contrast + np.finfo(float).tiny) * (nu * drop)[:, :, None])
@@ -92,6 +97,11 @@ def weigh_spikes(values: Array, k: int, dof: Array, times: float) -> Spikes:
     # θℓ = ℓ − ℓ/(1 + h). Its first term is added last, since a large one would cost all the digits.
     log_fit = -nu / 2 * (own / (1 + strength) + np.log1p(strength))
     log_mass = log_fit + log_sphere + log_prior + np.log(width)
+    # The slope of spike j's log sphere in a later θ_i is ν/2 (ℓ_j − ℓ_i) E[u_i² sign(θ_j − θ_i)].
+    alone = np.exp(log_mass - np.logaddexp.reduce(log_mass, axis=2, keepdims=True))
+    signed = np.vecmat(alone, np.copysign(shares[..., :k], lead[..., :k]))
+    slopes = (nu / 2 * np.triu(own - own.T) * signed).sum(axis=1)
+    log_mass += slopes[..., None] * (theta - mode / (1 + mode))
     log_single = np.logaddexp.reduce(log_mass, axis=2)
     mass = np.exp(log_mass - log_single[..., None])
     passed_on = np.vecmat(mass, np.multiply(shares, contrast, out=shares))
