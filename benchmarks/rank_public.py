@@ -153,7 +153,7 @@ def fields():
     def numbers(package, name):
         return r_data(package, name).drop(columns="rownames").select_dtypes("number")
 
-    # One stock's price stands still at first, and its run of zeros would be refused as padding.
+    # One stock's price stands still at first, so the table starts once all prices have moved.
     returns = np.log(load_sp500_dataset()).diff().iloc[1:]
     returns = returns[returns.ne(0).cummax().all(axis=1)]
     tables = {

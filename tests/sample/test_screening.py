@@ -443,6 +443,15 @@ def test_zeros_that_pad_a_series_are_named(rows, are_prices):
     assert are_prices or Sample.from_rows(series).n_features == 6
 
 
+def test_a_stock_that_is_thinly_traded_at_first_is_not_padded():
+    rng = np.random.default_rng(0)
+    returns = 0.02 * rng.normal(size=(3000, 6))
+    returns[:400, 2] *= rng.random(400) < 0.3
+    returns[:30, 2] = 0
+    days = pd.bdate_range("2010-01-01", periods=3000)
+    assert Sample.from_rows(pd.DataFrame(returns, days)).n_obs == 3000
+
+
 def test_zeros_from_which_a_total_grows_or_of_one_class_are_values():
     rng = np.random.default_rng(0)
     rows = rng.normal(8, 0.3, size=(200, 6))

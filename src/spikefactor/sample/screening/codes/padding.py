@@ -14,6 +14,8 @@ from spikefactor.sample.transforms import autocorrelations
 
 # So many zeros in a row are no chance, in a series that seldom has one.
 SHORTEST_RUN = 10
+# That is judged on so many rows beside the run, since a stock may be thinly traded for some years.
+NEARBY = 250
 # A level that is this many of its usual steps from zero does not drop there in one.
 FAR = 8
 # A series rises in at least this share of its steps, and falls in as many.
@@ -52,7 +54,8 @@ def _is_padded(column: Array) -> bool:
     ):
         return False
     if series.min() < 0:
-        return bool(np.mean(np.trim_zeros(column) == 0) < MOST_MISSING)
+        ends = (each for each in (column, column[::-1]) if not each[:SHORTEST_RUN].any())
+        return any(np.mean(np.trim_zeros(it)[:NEARBY] == 0) < MOST_MISSING for it in ends)
     # Steps grow with a price, so each value beside a zero is judged by those near it.
     is_beside = (np.convolve(column == 0, [1, 0, 1], "same") > 0)[column != 0]
     near = np.convolve(np.abs(np.append(steps, steps[-1])), np.ones(SHORTEST_RUN), "same")
