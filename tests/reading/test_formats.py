@@ -153,14 +153,40 @@ def test_codes_that_are_labelled_as_no_answer_are_missing(tmp_path):
     assert_allclose(read_data(tmp_path / "a.sav", screen=False).rows, answers)
 
 
-def test_the_end_of_a_scale_may_sound_like_no_answer(tmp_path):
-    answers = pd.DataFrame(RNG.integers(0, 3, (200, 5))).add_prefix("item")
-    words = {0: "Doesn't apply", 1: "Applies somewhat", 2: "Certainly applies"}
+@pytest.mark.parametrize(
+    "words",
+    [
+        {0: "Doesn't apply", 1: "Applies somewhat", 2: "Certainly applies"},
+        {1: "Does not apply", 3: "Partly", 5: "Fully"},
+        {1: "Would definitely refuse", 2: "Would probably refuse", 3: "Might", 4: "Would accept"},
+    ],
+)
+def test_the_end_of_a_scale_may_sound_like_no_answer(tmp_path, words):
+    answers = pd.DataFrame(RNG.integers(min(words), max(words) + 1, (200, 5))).add_prefix("item")
     labels = dict.fromkeys(answers, words)
     pyreadstat.write_sav(answers, tmp_path / "a.sav", variable_value_labels=labels)
     assert_allclose(read_data(tmp_path / "a.sav").rows, answers)
-    answers.map(lambda code: f"{code} - {words[code]}").to_csv(tmp_path / "a.csv", index=False)
-    assert_allclose(read_data(tmp_path / "a.csv").rows, answers)
+
+
+def test_a_numbered_answer_that_shares_its_verb_with_the_others_is_one_of_them(read):
+    answers = pd.DataFrame(RNG.integers(0, 3, (200, 5))).add_prefix("item")
+    words = "0 - Doesn't apply", "1 - Applies somewhat", "2 - Certainly applies"
+    assert_allclose(read(answers.map(words.__getitem__).to_csv(index=False)).rows, answers)
+
+
+def test_items_that_only_the_first_people_got_are_no_legend(read):
+    rows = pd.DataFrame(RNG.normal(size=(300, 8))).add_prefix("x")
+    rows.iloc[120:, 5:] = np.nan
+    text = rows.iloc[:, :5].assign(**{"": None}).join(rows.iloc[:, 5:]).to_csv(index=False)
+    assert_allclose(read(text).rows, rows)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_years_in_no_order_start_no_table(read, seed):
+    rng = np.random.default_rng(seed)
+    rows = pd.DataFrame(rng.normal(size=(200, 4))).add_prefix("x")
+    text = rows.set_index(pd.Index(rng.integers(1960, 2004, 200), name="born")).to_csv()
+    assert_allclose(read(text, columns="x*").rows, rows)
 
 
 def test_statistics_beside_a_table_are_no_columns_but_a_spacer_parts_nothing(read):

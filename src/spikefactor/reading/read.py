@@ -126,6 +126,7 @@ def _read(
     labels = names_in(request.groups, options.get("index"), options.get("clusters"))
     screen = options.get("screen", True)
     request = request._replace(screen=screen, named=named, label_columns=labels)
+    request = request._replace(has_columns=options.get("columns") is not None)
     if path.is_dir():
         refuse_unless_rows(request, "A folder")
         return Sample.from_rows(path, **options), None
@@ -186,7 +187,7 @@ def _oriented(table: Sheet, request: Request, options: dict[str, Any]) -> Sheet:
     elif not request.transpose:
         is_wanted = request.screen and not has_labels and options.get("index") is None
         table = _labelled(table, request.named) if is_wanted else table
-        if request.screen and request.transpose is None:
+        if request.screen and request.transpose is None and not request.has_columns:
             refuse_genes_in_rows(table.frame)
         return table
     return transposed(table, options.get("missing"), request.named)

@@ -25,7 +25,8 @@ class Request(NamedTuple):
     """The options of `read_data` that are not those of `Sample.from_rows`.
 
     `named` holds the columns that options name, and `label_columns` those of them that label rows,
-    clusters or groups. A file that `holds_text` needs no numbers in a row.
+    clusters or groups. A file that `holds_text` needs no numbers in a row. If the call
+    `has_columns`, it chose the features itself.
     """
 
     n_obs: int | None = None
@@ -43,6 +44,7 @@ class Request(NamedTuple):
     named: Sequence[object] = ()
     label_columns: Sequence[object] = ()
     holds_text: bool = False
+    has_columns: bool = False
 
 
 class Sheet(NamedTuple):

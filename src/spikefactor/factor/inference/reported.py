@@ -12,7 +12,7 @@ from spikefactor.numerics.arrays import Array
 from spikefactor.numerics.linalg.gram import column_squares
 
 # The largest entry of a central difference's step, relative to its feature's spread.
-DIFFERENCE_STEP = 1e-3
+DIFFERENCE_STEP = 1e-6
 
 
 class Reported(NamedTuple):

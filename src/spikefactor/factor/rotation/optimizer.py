@@ -40,7 +40,7 @@ FLATTEST = 1e-6
 ROUNDING = 1e-14
 TINY = 1e-300
 # The Hessian comes from differences over this move, so this share of its largest value is zero.
-NUDGE, FLAT_HESSIAN = 1e-5, 1e-9
+NUDGE, FLAT_HESSIAN = 1e-6, 1e-9
 
 
 class Optimum(NamedTuple):

@@ -14,6 +14,10 @@ from spikefactor.sample.columns.frames import plain_words
 from spikefactor.sample.screening.worded_answers import non_answers
 from spikefactor.sample.table import left_out
 
+# These labels mean no answer even on the number next to the scale.
+PLAINLY_NONE = re.compile(
+    r"[-\d\W]*((i )?do(n't| not) know|refus(ed|al)|no answer|prefer not to (say|answer))"
+)
 # The display formats of dates and times. pyreadstat converts only the commonest of them.
 TIME_FORMAT = re.compile(
     r"%-?(?:t(?P<stata>[cCdwmqhygb])|(?P<old>d)).*|(?P<spss>MOYR|QYR|WKYR|MONTH|WKDAY|[MD]?TIME|[AEJS]?DATE|YMDHMS).*"
@@ -63,8 +67,9 @@ def _blank_non_answers(frame: pd.DataFrame, labels: dict[str, dict[Any, str]]) -
         texts = {code: plain_words(it) for code, it in texts.items() if not isinstance(code, str)}
         absent = non_answers(texts.values())
         codes = {code for code, text in texts.items() if text in absent}
-        if len(answers := texts.keys() - codes) > 1:
-            codes = {code for code in codes if not min(answers) < code < max(answers)}
+        if codes and len(answers := texts.keys() - codes) > 1:
+            used = {*texts, *frame[name].dropna().unique()}
+            codes = {code for code in codes if _is_beyond(code, texts[code], answers, used)}
             if (is_code := frame[name].isin(codes)).any():
                 frame[name] = frame[name].mask(is_code)
                 found.append(name)
@@ -73,6 +78,17 @@ def _blank_non_answers(frame: pd.DataFrame, labels: dict[str, dict[Any, str]]) -
         f"{list_names(found)}. screen=False keeps them."
     )
     return [Note(Kind.MISSING_CODES, text, found)] if found else []
+
+
+def _is_beyond(code: float, text: str, answers: set[float], used: set[float]) -> bool:
+    """Say whether a code lies outside a scale, and cannot be its continuation.
+
+    "Does not apply" or "Would refuse" may end a scale, so an unused number must set those off.
+    """
+    low, high = min(answers), max(answers)
+    first, last = (code, low) if code < low else (high, code)
+    is_set_off = sum(first < other <= last for other in used) < last - first
+    return not low < code < high and (is_set_off or bool(PLAINLY_NONE.fullmatch(text)))
 
 
 def _as_dates(column: pd.Series, kind: str) -> Any:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
+from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
@@ -35,7 +36,7 @@ def table_starts(
     """Return the first row of each table. The rows in `titles` are set off, perhaps by no words.
 
     A column that changes with the parts, as the firm's name does in a panel, makes them one table.
-    So does one that runs on in order through them, as an id or a sorted score does.
+    So does one that runs on in order through them, as an id or a sorted total does.
     """
     frame = frame.iloc[:, :MOST_COLUMNS]
     are_labels = not any(map(FRACTION.fullmatch, labels[:FEWEST_BELOW]))
@@ -62,7 +63,7 @@ def table_starts(
 def _are_joined(frame: pd.DataFrame, starts: list[int], *, is_dated: bool) -> bool:
     numbers, firsts = loose_numbers(frame), frame.iloc[starts]
     is_steady = (frame.eq(frame.shift()).mean() > NEARLY_ALL) & ~(numbers % 1 > 0).any(axis=0)
-    steps = np.diff(numbers, axis=0)
+    steps = np.diff(np.column_stack([numbers, np.nansum(numbers, axis=1)]), axis=0)
     is_sorted = (steps >= 0).all(axis=0) | (steps <= 0).all(axis=0)
     runs_on = not is_dated and (is_sorted & (np.count_nonzero(steps, axis=0) > FEWEST_BELOW)).any()
     return bool(runs_on or (is_steady & (firsts.ne(firsts.shift())[1:].mean() > MOSTLY)).any())
@@ -70,25 +71,28 @@ def _are_joined(frame: pd.DataFrame, starts: list[int], *, is_dated: bool) -> bo
 
 def _where_dates_restart(labels: Sequence[str], breaks: Collection[int]) -> list[int]:
     """Return the rows at which a series begins, goes over its dates again, or has another unit."""
-    starts, seen, turns = [0], set[str](), list[int]()
+    starts, seen, turns = [0], dict[str, int](), list[int]()
     for row, label in enumerate(labels):
         last, start = labels[row - 1], starts[-1]
         turns += [row] * (row > start and label < last)
         is_odd = label in seen or label < last or len(label) != len(last)
         if is_odd and len(seen) >= max(FEWEST_BELOW, NEARLY_ALL * (row - start)):
             after = labels[row : row + FEWEST_BELOW]
-            comes_again = label in seen and len(seen.intersection(after)) > MOSTLY * len(after)
+            # Dates of birth repeat too, but only those of a series do so in their first order.
+            places = [seen[each] for each in after if each in seen] if label in seen else []
+            comes_again = len(places) >= NEARLY_ALL * len(after) and places == sorted(places)
             units = [set(map(_unit, each)) for each in (labels[row - FEWEST_ROWS : row], after)]
             has_new_unit = units[0].isdisjoint(units[1]) and re.match(DATE, label)
             if len(set(after)) == len(after) >= FEWEST_ROWS and (comes_again or has_new_unit):
                 # The second table may have begun at an earlier date than the first.
                 earlier = turns if len(turns) == 1 else [n for n in breaks if start < n <= row]
                 starts.append(max(earlier, default=row) if label == labels[start] else row)
-                seen, turns = set(labels[starts[-1] : row]), []
-        seen.add(label)
+                seen, turns = {labels[at]: at for at in range(starts[-1], row)}, []
+        seen.setdefault(label, row)
     return starts
 
 
+@lru_cache(maxsize=2 * FEWEST_BELOW)
 def _unit(date: str) -> int | str:
     """Return 1 for a year, 2 for a month, 3 for a day or a time, and Q for a quarter."""
     fields = len(date) // 2 - 1 if date.isdigit() else len(re.findall(r"\d+|[A-Za-z]{3}", date))

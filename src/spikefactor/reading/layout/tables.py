@@ -29,6 +29,9 @@ from spikefactor.sample.table import FEWEST_ROWS
 
 type Line = tuple[int, Record]
 
+# A legend or a block of statistics may have this many lines besides one for each column.
+LEGEND_LINES = 20
+
 # A refusal lists this many tables, each with this much of its title.
 MOST_LISTED, TITLE_LENGTH = 20, 70
 
@@ -239,12 +242,15 @@ def _position(entry: str, tables: list[Part]) -> int | None:
 
 
 def _side_notes(frame: pd.DataFrame, used: list[int]) -> list[int]:
-    """Return the columns past an empty one that end early, as a legend or a table of means does."""
+    """Return the columns past an empty one that end early, as a legend or a table of means does.
+
+    Those have about a line for each column at most. Items that only the first people got have more.
+    """
     if not used or used[-1] - used[0] < len(used):
         return []
     ends = frame[used].notna().mul(np.arange(len(frame)), axis=0).max()
     runs = ends.groupby(np.subtract(used, np.arange(len(used)))).transform("max")
-    return runs.index[runs < MOSTLY * runs.max()].tolist()
+    return runs.index[runs < min(MOSTLY * runs.max(), len(used) + LEGEND_LINES)].tolist()
 
 
 def _sheet(part: Part, request: Request, *, is_judged: bool) -> Sheet:
@@ -275,7 +281,7 @@ def _sheet(part: Part, request: Request, *, is_judged: bool) -> Sheet:
     if block.short:
         texts.append(f"These lines end early, and the rest is missing: {list_names(block.short)}.")
     used = [j for j, name in enumerate(names) if name or frame[j].notna().any()]
-    if request.screen and (aside := _side_notes(frame, used)):
+    if request.screen and not request.has_columns and (aside := _side_notes(frame, used)):
         listed = list_names(names[j] or f"column {j + 1}" for j in aside)
         texts.append(f"Skipped what stands beside the table (screen=False keeps it): {listed}.")
         used = [j for j in used if j not in aside]
