@@ -9,6 +9,7 @@ from spikefactor import models
 from spikefactor.datasets import simple_structure, simulate_factor
 from spikefactor.posterior import average_covariance, compare_ranks, log_evidence
 from spikefactor.posterior.chains.bridge import bridge
+from spikefactor.posterior.over_k import _gathered
 from spikefactor.sample import without_rows
 
 SIMULATION = simulate_factor(200, simple_structure(8, 2, 0.7), random_seed=0)
@@ -65,6 +66,11 @@ def test_the_averaged_covariance_covers_the_truth_in_the_datas_units():
     truth = 100 * SIMULATION.truth.covariance
     assert 0.75 < ((average["lower"] < truth) & (truth < average["upper"])).mean() <= 1
     assert average["weight"].sum() == pytest.approx(1)
+
+
+def test_the_likeliest_values_of_k_take_the_weight_of_their_neighbours():
+    spread = xr.DataArray([1, 2, 10, 10, 20, 30, 12, 9, 4, 2], {"k": range(10)})
+    assert _gathered(spread).values.tolist() == [0, 0, 13, 10, 20, 30, 12, 15, 0, 0]
 
 
 def test_the_average_is_linear_in_the_weights():

@@ -43,6 +43,9 @@ LARGEST_PARETO_SHAPE = 0.7
 EVEN_WEIGHTS = 0.75
 # The average leaves out the values of k that together hold less than one less this.
 AVERAGED_MASS = 0.99
+# P(k detectable) spreads over more values than this only where dimensions are faint. Neighbouring
+# values then give nearly the same covariance, and the highest are by far the slowest to sample.
+MOST_AVERAGED = 6
 # An unlikely k gets fewer chains, since each must be tuned, and be this long to be checked.
 SHORTEST_CHAIN = 250
 
@@ -192,7 +195,8 @@ def average_covariance(
         As in `compare_ranks`.
     probability
         The weights, over `k`. By default `rank_posterior`'s `probability_detectable`, since a
-        minor dimension is part of the covariance too. `compare_ranks` gives another.
+        minor dimension is part of the covariance too. Beyond its six likeliest values, the nearest
+        of those stands in. `compare_ranks` gives another.
     standardize
         Whether to estimate the correlations.
     ci_prob
@@ -214,7 +218,7 @@ def average_covariance(
     p, level = sample.n_features, interval_level(ci_prob)
     require_memory(5 * p**2, f"Four {p:,} x {p:,} matrices", "Use sample_posterior's loadings.")
     if probability is None:
-        probability = rank_posterior(sample).probability_detectable
+        probability = _gathered(rank_posterior(sample).probability_detectable)
     weights = _leading(probability)
     mixture, notes = [], list(sample.notes)
     for k, weight in tqdm(
@@ -238,6 +242,14 @@ def average_covariance(
     }
     variables = labelled(arrays, sample.features, ()) | {"weight": weights}
     return xr.Dataset(variables, attrs={"ci_prob": level, **notes_as_attrs(notes)})
+
+
+def _gathered(probability: xr.DataArray) -> xr.DataArray:
+    """Move each k's probability to the nearest of the `MOST_AVERAGED` likeliest."""
+    ks = probability["k"].values
+    kept = np.argsort(-probability.values, kind="stable")[:MOST_AVERAGED]
+    nearest = kept[np.abs(ks[:, None] - ks[kept]).argmin(axis=1)]
+    return probability.copy(data=np.bincount(nearest, probability.values, len(ks)))
 
 
 def _leading(probability: xr.DataArray) -> xr.DataArray:
