@@ -263,6 +263,21 @@ def extremes(_):
     return _simulated(designs, 4)
 
 
+def _crossed(rng):
+    """Draw Gaussian features in clear groups, with a strong factor across some of each."""
+    k, length = rng.integers(2, 6), rng.integers(4, 9)
+    across = rng.uniform(0.4, 0.6) * (rng.random(k * length) < 0.5)
+    across[rng.choice(k * length, 4, replace=False)] = 0.5
+    groups = np.eye(k).repeat(length, axis=0) * rng.uniform(0.55, 0.72, (k * length, 1))
+    n_obs = round(10 ** rng.uniform(2.5, 3.5))
+    return sf.datasets.simulate_factor(n_obs, np.column_stack([groups, across]), random_seed=rng)
+
+
+def crossed(_):
+    """Yield clean data that look like scales, and have one more dimension than those."""
+    return _simulated({"crossed": _crossed}, 5)
+
+
 # Each kind of case, and the weight that each of its sources has in the fit.
 KINDS = {
     whole: 0.5,
@@ -283,4 +298,5 @@ KINDS = {
     field_few_rows: 0.75,
     families: 6.0,
     extremes: 2.0,
+    crossed: 2.0,
 }

@@ -38,7 +38,7 @@ PRIOR_SD = 20.0
 SETTLED = 1e-3
 WHOLE, SETS = ["whole", "public_whole"], ["sets_of_scales", "public_sets"]
 QUESTIONNAIRES = [*WHOLE, *SETS, "many_scales"]
-SIMULATED = ["families", "extremes"]
+SIMULATED = ["families", "extremes", "crossed"]
 PEERS = ["ega", "ega_louvain", "map", "parallel", "empirical_kaiser"]
 
 

@@ -328,3 +328,11 @@ def test_two_scales_on_one_factor_take_the_place_of_a_minor_factor():
     # Both refined partitions have four scales of six. That by closest factor has 6, 6, 12 and 0.
     variations = np.array([np.std([6, 6, 12, 0], ddof=1) / 6, 0, 0])
     assert imbalance == pytest.approx(np.log(variations + EVEN).mean() * np.log(4))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_strong_factor_across_two_groups_of_clean_measurements_is_kept(seed):
+    loadings = np.column_stack([0.62 * np.eye(2).repeat(6, axis=0), np.resize([0.55, 0], 12)])
+    assert (
+        sf.rank_posterior(sf.datasets.simulate_factor(600, loadings, random_seed=seed).rows).k == 3
+    )
