@@ -298,5 +298,5 @@ KINDS = {
     field_few_rows: 0.75,
     families: 6.0,
     extremes: 2.0,
-    crossed: 2.0,
+    crossed: 0.5,
 }

@@ -28,31 +28,31 @@ class Coefficients(NamedTuple):
     """The fitted numbers. docs/choosing-k.md shows where each enters."""
 
     # The score of k scales, for each unit of each measure. `SCORED` names these.
-    discrimination: float = 28.7
-    facets: float = -4.9
-    modularity: float = 5.81
-    imbalance: float = -1.72
-    pairs: float = -1.47
+    discrimination: float = 29.0
+    facets: float = -5.01
+    modularity: float = 5.83
+    imbalance: float = -1.74
+    pairs: float = -1.49
     gain: float = 0.09
     # The power of P(m ≥ k) in their weight. Real scales may differ by too little to be detected.
     detection: float = 0.07
     # What they gain if k dimensions are all that there are, and leave no misfit. Items are read as
     # scales even when they are clean, so the first stage's word on that has to count here too.
-    exact_fit: float = 0.93
+    exact_fit: float = 0.99
     # The threshold on the log gain has a logistic distribution with this centre and this steepness.
     threshold: float = -2.94
     steepness: float = 3.82
     # The log odds of the scales against the clean reading, and what each sign adds to them.
-    scales: float = -7.93
-    scales_items: float = 13.9
-    scales_misfit: float = 11.0
-    scales_faintness: float = 4.13
-    scales_narrowness: float = 10.9
-    scales_score: float = 0.55
+    scales: float = -9.4
+    scales_items: float = 14.9
+    scales_misfit: float = 12.1
+    scales_faintness: float = 3.9
+    scales_narrowness: float = 10.1
+    scales_score: float = 0.79
     # The same for the axes.
-    axes: float = -7.95
-    axes_fading: float = 2.64
-    axes_tails: float = 3.5
+    axes: float = -7.86
+    axes_fading: float = 2.63
+    axes_tails: float = 3.41
 
 
 FITTED = Coefficients()
